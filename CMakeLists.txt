@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(pindown VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "A registration cache for RDMA and MPI whose hits are never stale")
+
+include(GNUInstallDirs)
+include(cmake/Settings.cmake)
+
+find_package(Threads REQUIRED)
+find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(verbs REQUIRED IMPORTED_TARGET libibverbs)
+pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing>=2.2)
+
+include(cmake/Stacks.cmake)
+
+add_subdirectory(src)
+include(cmake/Install.cmake)
+
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_TESTING "Build the tests, examples and benchmarks" ON)
+  if(BUILD_TESTING)
+    enable_testing()
+    add_subdirectory(examples)
+    add_subdirectory(test)
+    add_subdirectory(bench)
+  endif()
+endif()

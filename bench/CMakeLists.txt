@@ -1,0 +1,38 @@
+# Peers patch libc, so each gets a program of its own, built from the same benchmarks.
+find_package(benchmark QUIET)
+if(NOT benchmark_FOUND OR PINDOWN_SANITIZE)
+  message(STATUS "pindown: leaving out the benchmarks, which need Google Benchmark and no sanitizer")
+  return()
+endif()
+
+function(add_peer name header)
+  add_executable(bench_${name} hits.cpp regions.cpp tax.cpp workloads.cpp)
+  target_compile_definitions(bench_${name} PRIVATE PEER_HEADER="peers/${header}")
+  # Every peer is called without a PLT jump, as pindown's header asks for its own.
+  target_compile_options(bench_${name} PRIVATE -fno-plt)
+  target_include_directories(bench_${name} PRIVATE .)
+  target_link_libraries(bench_${name} PRIVATE pindown PkgConfig::uring benchmark::benchmark_main ${ARGN})
+  add_dependencies(benchmarks bench_${name})
+  if(NOT name STREQUAL "pindown")
+    set_target_properties(bench_${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+endfunction()
+
+add_custom_target(benchmarks)
+add_peer(pindown pindown.hpp)
+add_peer(no_cache no_cache.hpp)
+if(TARGET PkgConfig::ucx)
+  add_peer(ucx_system ucx.hpp PkgConfig::ucx)
+endif()
+if(TARGET ompi_internals)
+  add_peer(ompi ompi.hpp ompi_internals)
+endif()
+if(EXISTS "${PINDOWN_CONDA_PREFIX}/lib/libucs.so")
+  # Only UCX's own headers: the prefix has others that would hide the system's.
+  file(COPY ${PINDOWN_CONDA_PREFIX}/include/ucs ${PINDOWN_CONDA_PREFIX}/include/ucm ${PINDOWN_CONDA_PREFIX}/include/ucp
+    DESTINATION conda_include)
+  add_library(conda_ucx INTERFACE)
+  target_include_directories(conda_ucx SYSTEM INTERFACE ${CMAKE_CURRENT_BINARY_DIR}/conda_include)
+  target_link_libraries(conda_ucx INTERFACE ${PINDOWN_CONDA_PREFIX}/lib/libucs.so)
+  add_peer(ucx_conda ucx.hpp conda_ucx)
+endif()

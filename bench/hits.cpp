@@ -1,0 +1,62 @@
+// The cost of a hit: acquire, handle and release, over a backend that costs nothing.
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <vector>
+
+#include "field.hpp"
+
+namespace bench {
+namespace {
+
+std::unique_ptr<Field> field;
+
+void set_up(const benchmark::State& state) {
+  field = std::make_unique<Field>(state.range(0));
+  field->fill();
+}
+void tear_down(const benchmark::State& /*state*/) { field.reset(); }
+
+void hit(benchmark::State& state) {
+  const Peer::Ref peer = field->peer.ref();
+  char* const base = field->memory.data();
+  const size_t count = field->count;
+  Random random(state.thread_index() + 1);
+  for (auto _ : state) use(peer, pick(base, count, random), kRequest);
+  state.counters["threads"] = 1;  // summed; the reported time is the wall time over all threads' hits
+}
+BENCHMARK(hit)->Setup(set_up)->Teardown(tear_down)->UseRealTime()->Apply(
+    regions_up_to_limit<1, 1'000, 10'000, 100'000, 1'000'000>);
+BENCHMARK(hit)->Setup(set_up)->Teardown(tear_down)->UseRealTime()->Threads(2)->Apply(regions_up_to_limit<1, 1'000>);
+
+// Each sample includes one reading of the clock.
+void hit_tail(benchmark::State& state) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<Clock::duration> samples(state.max_iterations);
+  Random random(1);
+  auto sample = samples.begin();
+  for (auto _ : state) {
+    char* address = pick(field->memory.data(), field->count, random);
+    const auto start = Clock::now();
+    use(field->peer.ref(), address, kRequest);
+    *sample++ = Clock::now() - start;
+  }
+  std::ranges::sort(samples);
+  for (const auto& [name, thousandths] : {std::pair{"p50_ns", 500}, {"p99_ns", 990}, {"p999_ns", 999}}) {
+    state.counters[name] = static_cast<double>(samples[samples.size() * thousandths / 1000].count());
+  }
+}
+BENCHMARK(hit_tail)->Setup(set_up)->Teardown(tear_down)->Iterations(500'000)->Apply(regions_up_to_limit<1'000, 100'000>);
+
+// Another thread maps and unmaps memory that the cache does not hold.
+void hit_beside_unmaps(benchmark::State& state) {
+  const std::jthread unmapper([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) const Memory unrelated(64 * kKiB, 0);
+  });
+  hit(state);
+}
+BENCHMARK(hit_beside_unmaps)->Setup(set_up)->Teardown(tear_down)->UseRealTime()->Arg(1'000);
+
+}  // namespace
+}  // namespace bench

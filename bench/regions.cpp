@@ -1,0 +1,121 @@
+// The cost of regions' coming and going, over a backend that costs nothing.
+#include <malloc.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <fstream>
+
+#include "field.hpp"
+
+namespace bench {
+namespace {
+
+template <typename Work>
+void time_per_region(benchmark::State& state, Work work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  state.SetIterationTime(taken.count() / static_cast<double>(state.range(0)));
+}
+
+void per_region(benchmark::internal::Benchmark* family) {
+  family->UseManualTime()->Iterations(2)->Apply(regions_up_to_limit<1'000, 10'000, 100'000, 1'000'000>);
+}
+
+void miss(benchmark::State& state) {
+  for (auto _ : state) {
+    const Field field(state.range(0));
+    time_per_region(state, [&] { field.fill(); });
+  }
+}
+BENCHMARK(miss)->Apply(per_region);
+
+// One call discards every region's pages, and the next acquire deals with them.
+void invalidate_at_once(benchmark::State& state) {
+  for (auto _ : state) {
+    const Field field(state.range(0));
+    field.fill();
+    time_per_region(state, [&] {
+      madvise(field.memory.data(), field.memory.size(), MADV_DONTNEED);
+      use(field.peer.ref(), field.memory.data(), kRegion);
+    });
+  }
+}
+BENCHMARK(invalidate_at_once)->Apply(per_region);
+
+// Each region is unmapped by a call of its own, and the cache is called after each.
+void invalidate_in_turn(benchmark::State& state) {
+  for (auto _ : state) {
+    const Field field(state.range(0) + 1);
+    field.fill();
+    char* const last = field.memory.data() + state.range(0) * kStride;
+    time_per_region(state, [&] {
+      for (char* at = field.memory.data(); at < last; at += kStride) {
+        mmap(at, kStride, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+        use(field.peer.ref(), last, kRegion);
+      }
+    });
+  }
+}
+BENCHMARK(invalidate_in_turn)->Apply(per_region)->Iterations(1);
+
+// Every acquire misses and evicts.
+void evict(benchmark::State& state) {
+  const Field field(4'000, {.regions = 1'000});
+  size_t next = 0;
+  for (auto _ : state) use(field.peer.ref(), field.memory.data() + next++ % field.count * kStride, kRegion);
+}
+BENCHMARK(evict)->UseRealTime();
+
+double resident_bytes() {
+  malloc_trim(0);
+  size_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return static_cast<double>(pages * getpagesize());
+}
+
+// Each region is hit as well, so that the counts of one thread are included.
+void memory(benchmark::State& state) {
+  for (auto _ : state) {
+    const Field field(state.range(0));
+    const double before = resident_bytes();
+    field.fill();
+    field.fill();
+    state.counters["bytes_a_region"] = (resident_bytes() - before) / static_cast<double>(field.count);
+  }
+}
+BENCHMARK(memory)->Iterations(1)->Apply(regions_up_to_limit<10'000, 100'000>);
+
+// The argument is the region's size in KiB.
+void sized_hit(benchmark::State& state) {
+  const Memory memory(state.range(0) * kKiB);
+  const Peer peer(free_backend(), {});
+  const double before = resident_bytes();
+  use(peer.ref(), memory.data(), memory.size());
+  state.counters["bytes"] = resident_bytes() - before;
+  Random random(1);
+  for (auto _ : state) use(peer.ref(), memory.data() + ((random.next() >> 20) & (memory.size() / 2 - 1)), kRequest);
+}
+BENCHMARK(sized_hit)->UseRealTime()->Arg(16)->Arg(64 << 20);
+
+void sized_cycle(benchmark::State& state) {
+  const Peer peer(free_backend(), {});
+  for (auto _ : state) {
+    const Memory memory(state.range(0) * kKiB);
+    use(peer.ref(), memory.data(), memory.size());
+  }
+}
+BENCHMARK(sized_cycle)->UseRealTime()->Arg(16)->Arg(64 << 20);
+
+void map_touch_acquire_unmap(benchmark::State& state) {
+  const Peer peer(free_backend(), {});
+  for (auto _ : state) {
+    const Memory memory(64 * kKiB, 0);
+    memory.touch();
+    use(peer.ref(), memory.data(), memory.size());
+  }
+}
+BENCHMARK(map_touch_acquire_unmap)->UseRealTime();
+
+}  // namespace
+}  // namespace bench

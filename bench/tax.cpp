@@ -1,0 +1,58 @@
+// What a cache's watch on memory adds to the program's own calls. The argument says whether the memory is
+// watched, that is, whether the cache holds a region in the same mapping.
+#include <array>
+
+#include "field.hpp"
+
+namespace bench {
+namespace {
+
+constexpr size_t kPiece = 64 * kKiB;
+
+void watched_or_not(benchmark::internal::Benchmark* family) { family->Arg(0)->Arg(1)->UseRealTime(); }
+
+// The time is that of mapping, and of the acquire if there is one, as well.
+void tax_munmap(benchmark::State& state) {
+  const Field field(1);
+  field.fill();
+  for (auto _ : state) {
+    const Memory memory(kPiece, 0);
+    memory.data()[0] = 1;
+    if (state.range(0) != 0) use(field.peer.ref(), memory.data(), kRequest);
+  }
+}
+BENCHMARK(tax_munmap)->Apply(watched_or_not);
+
+void tax_madvise(benchmark::State& state) {
+  const Field field(1);
+  field.fill();
+  const Memory memory(2 * kPiece, 0);
+  if (state.range(0) != 0) use(field.peer.ref(), memory.data() + kPiece, kRequest);
+  for (auto _ : state) {
+    memory.data()[0] = 1;
+    madvise(memory.data(), kPiece, MADV_DONTNEED);
+  }
+}
+BENCHMARK(tax_madvise)->Apply(watched_or_not);
+
+// Blocks of 16 bytes to 512 KiB, freed in batches so that the heap grows and shrinks.
+void tax_malloc(benchmark::State& state) {
+  const Field field(1);
+  field.fill();
+  void* resident = std::malloc(kRequest);
+  if (state.range(0) != 0) use(field.peer.ref(), resident, kRequest);
+  Random random(1);
+  std::array<void*, 64> blocks{};
+  while (state.KeepRunningBatch(blocks.size())) {
+    for (void*& block : blocks) {
+      block = std::malloc(size_t{16} << (random.next() >> 60));
+      *static_cast<volatile char*>(block) = 1;
+    }
+    for (void* block : blocks) std::free(block);
+  }
+  std::free(resident);
+}
+BENCHMARK(tax_malloc)->Apply(watched_or_not);
+
+}  // namespace
+}  // namespace bench

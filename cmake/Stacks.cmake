@@ -1,0 +1,17 @@
+# The optional stacks that the plugins and the benchmarks build against.
+pkg_check_modules(ucx QUIET IMPORTED_TARGET ucx)
+pkg_check_modules(pmix QUIET IMPORTED_TARGET pmix)
+pkg_check_modules(ompi QUIET IMPORTED_TARGET ompi-c)
+if(ompi_FOUND)
+  find_path(OMPI_INTERNAL_HEADERS opal/mca/rcache/rcache.h HINTS ${ompi_INCLUDE_DIRS} PATH_SUFFIXES openmpi)
+  find_library(OMPI_OPAL_LIBRARY open-pal HINTS ${ompi_LIBRARY_DIRS})
+endif()
+if(OMPI_INTERNAL_HEADERS AND OMPI_OPAL_LIBRARY)
+  add_library(ompi_headers INTERFACE)
+  target_include_directories(ompi_headers SYSTEM INTERFACE ${ompi_INCLUDE_DIRS} ${OMPI_INTERNAL_HEADERS})
+  target_compile_definitions(ompi_headers INTERFACE OMPI_SKIP_MPICXX)
+  add_library(ompi_internals INTERFACE)
+  target_link_libraries(ompi_internals INTERFACE ompi_headers PkgConfig::ompi ${OMPI_OPAL_LIBRARY})
+endif()
+
+set(PINDOWN_CONDA_PREFIX "" CACHE PATH "An environment with conda-forge's UCX and Open MPI, for tests and benchmarks")

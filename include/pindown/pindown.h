@@ -1,0 +1,201 @@
+/* pindown: a registration cache whose hits are never stale.
+ *
+ * Errors. Each int is 0 or a negative errno, and pindown_last_error() then names the cause. A call that
+ * fails leaves nothing pinned or watched.
+ *
+ * Threads. Every call is thread-safe unless it says otherwise. None is async-signal-safe.
+ *
+ * Fork. A child inherits no registration and no watch. An inherited cache starts afresh in the child, and
+ * never unpins what the parent pinned. The child may release regions that were held at the fork.
+ *
+ * Structs grow at the end only. Zero one, then set its struct_size to its sizeof. */
+#ifndef PINDOWN_PINDOWN_H
+#define PINDOWN_PINDOWN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__has_attribute)
+#if __has_attribute(noplt)
+#define PINDOWN_HOT __attribute__((noplt)) /* spares each call a jump */
+#endif
+#endif
+#ifndef PINDOWN_HOT
+#define PINDOWN_HOT
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct pindown_cache pindown_cache;
+typedef struct pindown_region pindown_region;
+
+/* These have the values of ibv_access_flags. 0 asks for local reading only. */
+enum {
+  PINDOWN_ACCESS_LOCAL_WRITE = 1 << 0,
+  PINDOWN_ACCESS_REMOTE_WRITE = 1 << 1,
+  PINDOWN_ACCESS_REMOTE_READ = 1 << 2,
+  PINDOWN_ACCESS_REMOTE_ATOMIC = 1 << 3,
+  PINDOWN_ACCESS_MW_BIND = 1 << 4,
+  PINDOWN_ACCESS_RELAXED_ORDERING = 1 << 20 /* a mode, not a right: it must be equal for a hit */
+};
+
+/* What pins memory. The callbacks run on the threads that call the cache, several at once, and under no
+ * lock of the cache's. They may allocate, map, unmap and block. They may not call this cache. */
+typedef struct pindown_backend {
+  size_t struct_size;
+  void* context;
+  /* Returns 0 or a negative errno. After -ENOMEM or -ENOSPC the cache evicts and tries again. */
+  int (*pin)(void* context, void* addr, size_t length, uint64_t iova, unsigned access, void** handle);
+  void (*unpin)(void* context, void* handle);
+
+  /* The rest is optional. */
+  /* Called once after each pin, for pindown_region_lkey and pindown_region_rkey. */
+  void (*keys)(void* context, void* handle, uint32_t* lkey, uint32_t* rkey);
+  /* Asked after each pin. A text, which must stay valid, is a reason to unpin at the release. */
+  const char* (*why_not_keep)(void* context);
+  /* How many registrations there can be at once, for the automatic budget. */
+  uint64_t max_regions;
+  /* Further bits of `access` that mean something to this backend. They must be equal for a hit. */
+  uint64_t modes;
+} pindown_backend;
+
+/* How the cache learns of changes. docs/freshness.md says what each can miss. */
+typedef enum pindown_monitor_kind {
+  PINDOWN_MONITOR_DEFAULT = 0, /* the setting PINDOWN_MONITOR, else auto */
+  PINDOWN_MONITOR_AUTO,
+  PINDOWN_MONITOR_MODULE,
+  PINDOWN_MONITOR_HYBRID,
+  PINDOWN_MONITOR_STRICT,
+  PINDOWN_MONITOR_UFFD,
+  PINDOWN_MONITOR_HOOKS,
+  PINDOWN_MONITOR_NONE
+} pindown_monitor_kind;
+
+/* For max_bytes and max_regions. 0 takes the setting from the environment, else auto. */
+#define PINDOWN_UNLIMITED UINT64_MAX
+#define PINDOWN_AUTO (UINT64_MAX - 1)
+
+enum {
+  /* Keep shared and file mappings without the module. You promise that nobody truncates them, punches
+   * holes in them or calls remap_file_pages on them. */
+  PINDOWN_KEEP_SHARED = 1 << 0,
+  /* Merge regions whose rights differ, so that pages may gain rights that nobody asked for. */
+  PINDOWN_MERGE_RIGHTS = 1 << 1,
+  /* When held regions fill the budget, register all the same, and unpin at the release. An automatic
+   * budget always does this. */
+  PINDOWN_SOFT_BUDGET = 1 << 2,
+  /* Unpin dead regions from a thread of the cache's own. The backend must allow that. */
+  PINDOWN_PROGRESS_THREAD = 1 << 3
+};
+
+typedef struct pindown_options {
+  size_t struct_size;
+  uint32_t monitor; /* a pindown_monitor_kind */
+  uint32_t flags;
+  uint64_t max_bytes;
+  uint64_t max_regions;
+  uint64_t local_ranks; /* the processes that share this node's automatic budget; 0 means 1 */
+} pindown_options;
+
+/* The backend is copied. NULL options mean the defaults and the environment.
+ * -EINVAL: a bad argument or setting. Others: a monitor that was asked for by name cannot start. */
+int pindown_cache_create(const pindown_backend* backend, const pindown_options* options,
+                         pindown_cache** cache);
+
+/* Unpins every region, held ones too, and never calls the backend again. A region that is still held reads
+ * as a NULL handle, and releasing it stays safe; the cache's memory goes with the last one. No other call
+ * on the cache may be running. NULL is ignored. */
+void pindown_cache_destroy(pindown_cache* cache);
+
+/* Holds a registration that covers these bytes as they are mapped now, with at least these rights, at a
+ * device address equal to `addr`. Memory that cannot be watched is registered and not kept.
+ * -EINVAL: a NULL pointer, no length, a range that wraps, or unknown rights.
+ * -ENOMEM: held regions fill the budget or the system's pin limit. Others come from the backend. */
+PINDOWN_HOT int pindown_acquire(pindown_cache* cache, const void* addr, size_t length, unsigned access,
+                                pindown_region** region);
+
+/* As pindown_acquire, with `iova` as the device's address for `addr`.
+ * -EINVAL also: the two have different page offsets, or the device's range wraps. */
+PINDOWN_HOT int pindown_acquire_iova(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
+                                     unsigned access, pindown_region** region);
+
+/* As pindown_acquire_iova, for a registration of exactly these bytes and rights. It is shared with nobody
+ * and ends at its release, so a peer's key reaches nothing else and nothing later. */
+int pindown_acquire_exact(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
+                          unsigned access, pindown_region** region);
+
+/* Ends one hold. Any thread may do it. If the region is dead and this was its last hold, it is unpinned
+ * before the call returns. A NULL region is ignored. */
+PINDOWN_HOT void pindown_release(pindown_cache* cache, pindown_region* region);
+
+/* What was registered, which may be more than was asked for. The region must be held. */
+PINDOWN_HOT void* pindown_region_handle(const pindown_region* region);
+PINDOWN_HOT uint32_t pindown_region_lkey(const pindown_region* region);
+PINDOWN_HOT uint32_t pindown_region_rkey(const pindown_region* region);
+void* pindown_region_addr(const pindown_region* region);
+size_t pindown_region_length(const pindown_region* region);
+uint64_t pindown_region_iova(const pindown_region* region);
+unsigned pindown_region_access(const pindown_region* region);
+
+/* Ends every region that overlaps the range, or every region. Idle ones are unpinned on return, and held
+ * ones at their release. */
+int pindown_flush(pindown_cache* cache, const void* addr, size_t length);
+int pindown_flush_all(pindown_cache* cache);
+
+/* Unpins one idle region, to make room for a registration made elsewhere. -ENOENT: none is idle. */
+int pindown_evict(pindown_cache* cache);
+
+/* Unpins the idle regions whose memory has changed. Every acquire does this too. */
+int pindown_progress(pindown_cache* cache);
+
+/* Gives a descriptor that is readable when pindown_progress may have work. The cache owns it. A forked
+ * child must ask again. */
+int pindown_cache_fd(pindown_cache* cache, int* fd);
+
+typedef struct pindown_stats {
+  size_t struct_size;
+  uint64_t hits;
+  uint64_t misses;        /* acquires that went to the backend or were refused for want of room */
+  uint64_t invalidations; /* regions ended by a change to their memory */
+  uint64_t evictions;
+  uint64_t merges;   /* regions replaced by one that covers them */
+  uint64_t uncached; /* registrations that could not be kept */
+  uint64_t failures; /* misses that returned an error */
+  uint64_t pins;
+  uint64_t unpins;
+  uint64_t bytes_registered; /* the sum over all pins */
+  uint64_t regions;          /* pinned now, dead ones included */
+  uint64_t bytes;
+  uint64_t peak_bytes;
+  uint64_t max_regions;
+  uint64_t max_bytes;
+  uint64_t monitor;            /* the pindown_monitor_kind in force now */
+  const char* uncached_reason; /* of the latest registration that was not kept, or NULL */
+} pindown_stats;
+
+/* Calls pindown_progress first. */
+int pindown_cache_stats(pindown_cache* cache, pindown_stats* stats);
+
+/* Sums every cache that this process has had, and calls no backend. The limits, the peak, the monitor and
+ * the reason are the largest or latest among them. A forked child counts from zero. */
+int pindown_process_stats(pindown_stats* stats);
+
+/* Reads the settings as pindown_cache_create would, and replaces each default or automatic field with
+ * its value, save for an automatic monitor. */
+int pindown_options_resolve(pindown_options* options);
+
+/* The cause of the calling thread's latest error. Valid until its next one. Never NULL. */
+const char* pindown_last_error(void);
+
+/* The value of PINDOWN_MONITOR that selects this kind, or "unknown". */
+const char* pindown_monitor_name(unsigned kind);
+
+/* Of the library that is loaded, as "MAJOR.MINOR.PATCH". */
+const char* pindown_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,227 @@
+// pindown for C++20. <pindown/pindown.h> documents each call's errors, threading and behaviour at a fork.
+// A call either throws pindown::Error, or takes a std::error_code and does not throw.
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <pindown/pindown.h>
+#include <pindown/uring.h>
+#include <pindown/verbs.h>
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <system_error>
+#include <utility>
+
+namespace pindown {
+
+// what() names the cause.
+class Error : public std::system_error {
+ public:
+  explicit Error(std::error_code code) : std::system_error(code), text_(pindown_last_error()) {}
+  [[nodiscard]] const char* what() const noexcept override { return text_.what(); }
+
+ private:
+  std::runtime_error text_;  // a string that copies without throwing
+};
+
+enum class Access : unsigned {
+  local_read = 0,
+  local_write = PINDOWN_ACCESS_LOCAL_WRITE,
+  remote_write = PINDOWN_ACCESS_REMOTE_WRITE,
+  remote_read = PINDOWN_ACCESS_REMOTE_READ,
+  remote_atomic = PINDOWN_ACCESS_REMOTE_ATOMIC,
+  mw_bind = PINDOWN_ACCESS_MW_BIND,
+  relaxed_ordering = PINDOWN_ACCESS_RELAXED_ORDERING,
+};
+constexpr Access operator|(Access a, Access b) {
+  return static_cast<Access>(static_cast<unsigned>(a) | static_cast<unsigned>(b));
+}
+
+using Stats = pindown_stats;
+
+// Zero means the environment's setting, or the default.
+struct Options {
+  pindown_monitor_kind monitor = PINDOWN_MONITOR_DEFAULT;
+  uint32_t flags = 0;
+  uint64_t max_bytes = 0;
+  uint64_t max_regions = 0;
+  uint64_t local_ranks = 0;
+};
+
+// How to register, where the usual way will not do.
+struct Placement {
+  std::optional<uint64_t> iova = std::nullopt;  // the device's address for the first byte
+  bool exact = false;                           // only these bytes, shared with nobody
+};
+
+namespace internal {
+
+inline std::error_code code_of(int status) noexcept {
+  return status == 0 ? std::error_code() : std::error_code(-status, std::generic_category());
+}
+inline void check(int status) {
+  if (status != 0) throw Error(code_of(status));
+}
+
+template <auto destroy>
+struct Destroy {
+  template <typename T>
+  void operator()(T* object) const noexcept {
+    destroy(object);
+  }
+};
+
+template <typename T>
+T sized() {
+  T value{};
+  value.struct_size = sizeof(T);
+  return value;
+}
+
+}  // namespace internal
+
+// The bytes of a std::span, or of anything that makes one.
+class Bytes : public std::span<const std::byte> {
+ public:
+  template <typename Contiguous>
+  requires requires(const Contiguous& range) { std::span(range); }
+  Bytes(const Contiguous& range) noexcept : span(std::as_bytes(std::span(range))) {}
+  Bytes(const void* address, size_t length) noexcept : span(static_cast<const std::byte*>(address), length) {}
+};
+
+// One hold on a registration. It may move to another thread, and may outlive its cache.
+class Registration {
+ public:
+  Registration() = default;
+  // Takes over a hold that the C API gave for `length` bytes at `iova`.
+  Registration(pindown_cache* cache, pindown_region* region, uint64_t iova, size_t length) noexcept
+      : cache_(cache), region_(region), iova_(iova), length_(length) {}
+  Registration(Registration&& other) noexcept { *this = std::move(other); }
+  Registration& operator=(Registration&& other) noexcept {
+    if (this == &other) return *this;
+    reset();
+    cache_ = other.cache_;
+    region_ = std::exchange(other.region_, nullptr);
+    iova_ = other.iova_;
+    length_ = other.length_;
+    return *this;
+  }
+  ~Registration() { reset(); }
+
+  void reset() noexcept {
+    if (region_ != nullptr) pindown_release(cache_, std::exchange(region_, nullptr));
+  }
+  explicit operator bool() const noexcept { return region_ != nullptr; }
+
+  // On io_uring, lkey() is the buf_index.
+  [[nodiscard]] uint32_t lkey() const noexcept { return pindown_region_lkey(region_); }
+  [[nodiscard]] uint32_t rkey() const noexcept { return pindown_region_rkey(region_); }
+  // Of the bytes that were asked for.
+  [[nodiscard]] uint64_t iova() const noexcept { return iova_; }
+  [[nodiscard]] size_t size() const noexcept { return length_; }
+  // Throws std::length_error if they are too many for one element.
+  [[nodiscard]] ibv_sge sge() const {
+    if (length_ > UINT32_MAX) throw std::length_error("an ibv_sge holds less than 4 GiB");
+    return {iova_, static_cast<uint32_t>(length_), lkey()};
+  }
+  [[nodiscard]] void* handle() const noexcept { return pindown_region_handle(region_); }
+  [[nodiscard]] const pindown_region* get() const noexcept { return region_; }
+
+ private:
+  pindown_cache* cache_ = nullptr;
+  pindown_region* region_ = nullptr;
+  uint64_t iova_ = 0;
+  size_t length_ = 0;
+};
+
+// A table of fixed buffers in the caller's ring, or in a new one. It must outlive its caches.
+class Uring {
+ public:
+  explicit Uring(io_uring* ring = nullptr, unsigned slots = 0) {
+    pindown_uring* uring = nullptr;
+    internal::check(pindown_uring_create(ring, slots, &uring));
+    uring_.reset(uring);
+  }
+
+  [[nodiscard]] io_uring* ring() const noexcept { return pindown_uring_ring(uring_.get()); }
+  [[nodiscard]] pindown_backend backend() const {
+    auto backend = internal::sized<pindown_backend>();
+    internal::check(pindown_uring_backend(uring_.get(), &backend));
+    return backend;
+  }
+
+ private:
+  std::unique_ptr<pindown_uring, internal::Destroy<pindown_uring_destroy>> uring_;
+};
+
+inline pindown_backend verbs_backend(ibv_pd* pd) {
+  auto backend = internal::sized<pindown_backend>();
+  internal::check(pindown_verbs_backend(pd, &backend));
+  return backend;
+}
+
+class Cache {
+ public:
+  explicit Cache(ibv_pd* pd, const Options& options = {}) : Cache(verbs_backend(pd), options) {}
+  explicit Cache(Uring& uring, const Options& options = {}) : Cache(uring.backend(), options) {}
+  explicit Cache(const pindown_backend& backend, const Options& options = {}) {
+    internal::check(create(backend, options));
+  }
+  Cache(const pindown_backend& backend, const Options& options, std::error_code& error) noexcept {
+    error = internal::code_of(create(backend, options));
+  }
+
+  [[nodiscard]] Registration acquire(Bytes bytes, Access access, const Placement& placement = {}) {
+    std::error_code error;
+    Registration registration = acquire(bytes, access, placement, error);
+    if (error) throw Error(error);
+    return registration;
+  }
+  [[nodiscard]] Registration acquire(Bytes bytes, Access access, std::error_code& error) noexcept {
+    return acquire(bytes, access, {}, error);
+  }
+  [[nodiscard]] Registration acquire(Bytes bytes, Access access, const Placement& placement,
+                                     std::error_code& error) noexcept {
+    const uint64_t iova = placement.iova.value_or(reinterpret_cast<uintptr_t>(bytes.data()));
+    pindown_region* region = nullptr;
+    const auto call = placement.exact ? pindown_acquire_exact : pindown_acquire_iova;
+    error = internal::code_of(call(get(), bytes.data(), bytes.size(), iova, static_cast<unsigned>(access), &region));
+    return {get(), region, iova, bytes.size()};
+  }
+
+  void flush(Bytes bytes) { internal::check(pindown_flush(get(), bytes.data(), bytes.size())); }
+  void flush(Bytes bytes, std::error_code& error) noexcept {
+    error = internal::code_of(pindown_flush(get(), bytes.data(), bytes.size()));
+  }
+  void flush() { internal::check(pindown_flush_all(get())); }
+  void progress() { internal::check(pindown_progress(get())); }
+  [[nodiscard]] int fd() {
+    int fd = -1;
+    internal::check(pindown_cache_fd(get(), &fd));
+    return fd;
+  }
+  [[nodiscard]] Stats stats() {
+    auto stats = internal::sized<Stats>();
+    internal::check(pindown_cache_stats(get(), &stats));
+    return stats;
+  }
+
+  [[nodiscard]] pindown_cache* get() const noexcept { return cache_.get(); }
+
+ private:
+  int create(const pindown_backend& backend, const Options& options) noexcept {
+    const pindown_options plain{sizeof(plain),     options.monitor,     options.flags,
+                                options.max_bytes, options.max_regions, options.local_ranks};
+    pindown_cache* cache = nullptr;
+    const int status = pindown_cache_create(&backend, &plain, &cache);
+    cache_.reset(cache);
+    return status;
+  }
+
+  std::unique_ptr<pindown_cache, internal::Destroy<pindown_cache_destroy>> cache_;
+};
+
+}  // namespace pindown

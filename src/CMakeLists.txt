@@ -1,0 +1,44 @@
+# Unit tests link these objects; everything else links the shared library.
+add_library(pindown_objects OBJECT
+  base/arena.cpp
+  base/error.cpp
+  base/range.cpp
+  base/system.cpp
+  notify/entry_patch.cpp
+  notify/hooks.cpp
+  notify/mappings.cpp
+  notify/monitor.cpp
+  notify/monitor_watches.cpp
+  notify/range_set.cpp
+  notify/subscribe.cpp
+  notify/user_subscription.cpp
+  notify/userfaultfd.cpp
+  rcache/budget.cpp
+  rcache/cache.cpp
+  rcache/cache_api.cpp
+  rcache/cache_miss.cpp
+  rcache/cache_reclaim.cpp
+  rcache/holds.cpp
+  rcache/interval_tree.cpp
+  rcache/merge.cpp
+  rcache/page_table.cpp
+  rcache/progress_thread.cpp
+  rcache/registry.cpp
+  rcache/settings.cpp
+  transport/uring.cpp
+  transport/verbs.cpp)
+target_include_directories(pindown_objects PUBLIC . ../include)
+target_compile_definitions(pindown_objects PRIVATE PINDOWN_VERSION="${PROJECT_VERSION}")
+target_compile_options(pindown_objects PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+target_link_libraries(pindown_objects
+  PUBLIC Boost::headers PkgConfig::verbs PkgConfig::uring Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(pindown SHARED)
+add_library(pindown::pindown ALIAS pindown)
+target_link_libraries(pindown PRIVATE pindown_objects)
+target_include_directories(pindown PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# nodelete: libc jumps into the library for good. now: a hook must not enter the dynamic linker.
+target_link_options(pindown PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libpindown.map LINKER:-z,nodelete LINKER:-z,now)
+set_target_properties(pindown PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libpindown.map)

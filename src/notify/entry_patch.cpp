@@ -1,0 +1,139 @@
+#include "notify/entry_patch.hpp"
+
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "base/error.hpp"
+#include "base/range.hpp"
+#include "base/system.hpp"
+
+namespace pindown::detail {
+
+#if defined(__x86_64__) || defined(__aarch64__)
+namespace {
+
+template <typename T>
+T code_at(uintptr_t address) {
+  T value;
+  std::memcpy(&value, reinterpret_cast<const void*>(address), sizeof(value));
+  return value;
+}
+
+#if defined(__x86_64__)
+
+constexpr uintptr_t kReach = uintptr_t{1} << 31;
+constexpr std::array<uint8_t, 8> kFarJump{0xff, 0x25, 2, 0, 0, 0, 0xcc, 0xcc};  // jmp *2(%rip)
+
+uintptr_t patch_site(uintptr_t function) { return function; }
+
+uint64_t near_jump(uintptr_t from, uintptr_t to) {
+  const uint64_t distance = static_cast<uint32_t>(to - (from + 5));
+  return (code_at<uint64_t>(from) & ~uint64_t{0xff'ffff'ffff}) | distance << 8 | 0xe9;
+}
+
+// The jump is five bytes long, and a thread may be stopped at a second instruction within them, as in
+// glibc's mmap. If the distance ends in the bytes that are there already, that instruction survives.
+uintptr_t best_island(uintptr_t site) {
+  const auto distance = static_cast<int32_t>(code_at<uint32_t>(site + 1) | 0xffff);
+  return distance < 0 ? site + 5 + distance : site;
+}
+
+// The jumps that UCX, Open MPI, libfabric and another copy of pindown write.
+uintptr_t jump_target(uintptr_t at) {
+  if (code_at<uint32_t>(at) == 0xfa1e0ff3) at += 4;  // endbr64
+  const auto opcode = code_at<uint16_t>(at);
+  if ((opcode & 0xff) == 0xe9) return at + 5 + code_at<int32_t>(at + 1);
+  if (opcode == 0x25ff) return code_at<uintptr_t>(at + 6 + code_at<int32_t>(at + 2));
+  const bool through_rax = opcode == 0xb848 && code_at<uint16_t>(at + 10) == 0xe0ff;
+  const bool through_r11 = opcode == 0xbb49 && (code_at<uint32_t>(at + 10) & 0xffffff) == 0xe3ff41;
+  return through_rax || through_r11 ? code_at<uintptr_t>(at + 2) : 0;
+}
+
+#else
+
+constexpr uintptr_t kReach = uintptr_t{1} << 27;
+constexpr std::array<uint32_t, 2> kFarJump{0x58000050, 0xd61f0200};  // ldr x16, .+8; br x16
+
+uintptr_t patch_site(uintptr_t function) {
+  return code_at<uint32_t>(function) == 0xd503245f ? function + 4 : function;  // keeps a `bti c`
+}
+
+uint32_t near_jump(uintptr_t from, uintptr_t to) { return 0x14000000 | (((to - from) >> 2) & 0x3ffffff); }
+
+uintptr_t best_island(uintptr_t site) { return site; }
+
+// A direct branch, or four moves and a branch through their register.
+uintptr_t jump_target(uintptr_t at) {
+  const auto first = code_at<uint32_t>(at);
+  if (first >> 26 == 5) return at + (static_cast<int32_t>(first << 6) >> 4);
+  uintptr_t target = 0;
+  for (int i = 0; i < 4; ++i) {
+    const auto move = code_at<uint32_t>(at + 4 * i);
+    if ((move & 0xdf800000) != 0xd2800000) return 0;
+    target |= uintptr_t{(move >> 5) & 0xffff} << (((move >> 21) & 3) * 16);
+  }
+  return (code_at<uint32_t>(at + 16) & 0xfffffc1f) == 0xd61f0000 ? target : 0;
+}
+
+#endif
+
+void protect(uintptr_t address, int protection) {
+  const Range page = pages_of(address, 1);
+  if (const long result = raw_syscall(SYS_mprotect, page.begin, page.size(), protection); result < 0) {
+    const int code = static_cast<int>(-result);
+    fail(code, "cannot patch libc: ", errno_text(code), " (allow writable code, or load the pindown module)");
+  }
+}
+
+void flush_instructions(uintptr_t address, size_t bytes) {
+  __builtin___clear_cache(reinterpret_cast<char*>(address), reinterpret_cast<char*>(address + bytes));
+}
+
+// A page within reach of a one-instruction jump, holding a jump that reaches anywhere. The search goes
+// downwards, away from the stack.
+uintptr_t make_island(uintptr_t site, void* target) {
+  constexpr uintptr_t kStep = 64 << 10;
+  for (uintptr_t at = pages_of(best_island(site), 1).begin; site - at < kReach - kStep; at -= kStep) {
+    const long page = raw_syscall(SYS_mmap, at, page_size(), PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+    if (is_error(page)) continue;
+    if (static_cast<uintptr_t>(page) != at) {  // the flag is only a hint before Linux 4.17
+      raw_syscall(SYS_munmap, page, page_size());
+      continue;
+    }
+    std::memcpy(reinterpret_cast<void*>(at), kFarJump.data(), sizeof(kFarJump));
+    std::memcpy(reinterpret_cast<void*>(at + sizeof(kFarJump)), &target, sizeof(target));
+    protect(at, PROT_READ | PROT_EXEC);
+    flush_instructions(at, sizeof(kFarJump));
+    return at;
+  }
+  fail(ENOMEM, "cannot patch libc: no page is free near it");
+}
+
+}  // namespace
+
+void EntryPatch::apply(void* function, void* target) {
+  const uintptr_t site = patch_site(reinterpret_cast<uintptr_t>(function));
+  if (site % sizeof(Word) != 0) fail(EOPNOTSUPP, "cannot patch libc: a function's entry is not aligned");
+  const uintptr_t island = make_island(site, target);
+  protect(site, PROT_READ | PROT_WRITE | PROT_EXEC);
+  displaced_ = reinterpret_cast<void*>(jump_target(site));
+  written_ = near_jump(site, island);
+  entry_ = reinterpret_cast<Word*>(site);
+  __atomic_store_n(entry_, written_, __ATOMIC_SEQ_CST);  // one store: others run the old code or the new
+  flush_instructions(site, sizeof(Word));
+  protect(site, PROT_READ | PROT_EXEC);
+}
+
+#else
+
+void EntryPatch::apply(void*, void*) { fail(EOPNOTSUPP, "entry hooks exist only for x86-64 and aarch64"); }
+
+#endif
+
+bool EntryPatch::intact() const noexcept {
+  return entry_ != nullptr && __atomic_load_n(entry_, __ATOMIC_RELAXED) == written_;
+}
+
+}  // namespace pindown::detail

@@ -1,0 +1,30 @@
+// Replacements for the functions in libc that take pages away.
+#pragma once
+
+#include <atomic>
+
+#include "notify/change_slots.hpp"
+
+namespace pindown::detail {
+
+// Runs beneath malloc and in signal handlers: it may not allocate, log, or wait without bound.
+class HookListener {
+ public:
+  virtual InFlight::Ticket before_change(Change change) noexcept = 0;
+  virtual void after_change(InFlight::Ticket ticket) noexcept = 0;
+
+ protected:
+  ~HookListener() = default;
+};
+
+// Patches libc the first time, or throws. The listener lives for ever. Callers take turns.
+void install_hooks(HookListener& listener);
+
+// Makes each call as the program would, and reports whether all reached a hook. They do not when
+// something in front of libc, such as tcmalloc, makes the system call itself.
+bool prove_hooks_fire();
+
+// False once another library has patched over a hook.
+bool hooks_intact() noexcept;
+
+}  // namespace pindown::detail

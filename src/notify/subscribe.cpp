@@ -1,0 +1,72 @@
+// Chooses the monitor behind a subscription.
+#include <array>
+#include <cstdio>
+
+#include "base/error.hpp"
+#include "notify/subscription.hpp"
+#include "notify/user_subscription.hpp"
+
+namespace pindown::detail {
+namespace {
+
+SubscriptionPtr start(SubscriptionOptions options, pindown_monitor_kind kind) {
+  options.kind = kind;
+  if (kind == PINDOWN_MONITOR_MODULE) fail(ENODEV, "this build has no kernel module");
+  return SubscriptionPtr(new UserSubscription(options));
+}
+
+const char* what_is_lost(pindown_monitor_kind kind) {
+  switch (kind) {
+    case PINDOWN_MONITOR_STRICT:
+      return "each hit makes a system call";
+    case PINDOWN_MONITOR_UFFD:
+      return "each hit makes a system call, and shmat(SHM_REMAP) and MADV_GUARD_INSTALL go unseen";
+    case PINDOWN_MONITOR_HOOKS:
+      return "changes made by raw system calls go unseen";
+    default:
+      return "no registration is kept";
+  }
+}
+
+void warn_once(pindown_monitor_kind kind, const std::string& cause) {
+  static std::atomic<bool> warned;
+  if (warned.exchange(true)) return;
+  std::fprintf(stderr, "pindown: using the '%s' monitor, so %s: %s. PINDOWN_MONITOR=%s silences this.\n",
+               monitor_name(kind), what_is_lost(kind), cause.c_str(), monitor_name(kind));
+}
+
+SubscriptionPtr start_best(const SubscriptionOptions& options) {
+  std::string cause;
+  for (const pindown_monitor_kind kind :
+       {PINDOWN_MONITOR_MODULE, PINDOWN_MONITOR_HYBRID, PINDOWN_MONITOR_UFFD, PINDOWN_MONITOR_HOOKS}) {
+    try {
+      SubscriptionPtr subscription = start(options, kind);
+      if (kind == PINDOWN_MONITOR_HYBRID && !Monitor::get().hooks_proved()) cause = Monitor::kHooksBypassed;
+      if (!cause.empty()) warn_once(subscription->kind(), cause);
+      return subscription;
+    } catch (const Error& error) {
+      if (kind == PINDOWN_MONITOR_HYBRID) cause = error.what();  // having no module is usual
+    }
+  }
+  SubscriptionPtr subscription = start(options, PINDOWN_MONITOR_NONE);
+  warn_once(PINDOWN_MONITOR_NONE, cause);
+  return subscription;
+}
+
+}  // namespace
+
+SubscriptionPtr subscribe(const SubscriptionOptions& options) {
+  if (options.kind == PINDOWN_MONITOR_AUTO) return start_best(options);
+  try {
+    return start(options, options.kind);
+  } catch (const Error& error) {
+    fail(error.code(), "the '", monitor_name(options.kind), "' monitor cannot start: ", error.what());
+  }
+}
+
+const char* monitor_name(unsigned kind) noexcept {
+  static constexpr std::array kNames{"unknown", "auto", "module", "hybrid", "strict", "uffd", "hooks", "none"};
+  return kNames[kind < kNames.size() ? kind : 0];
+}
+
+}  // namespace pindown::detail

@@ -1,0 +1,91 @@
+// One subscriber's view of the changes to this process's memory: a counter, and a list behind it.
+#pragma once
+
+#include <pindown/pindown.h>
+
+#include <atomic>
+#include <cerrno>
+#include <memory>
+
+#include "base/range.hpp"
+
+namespace pindown::detail {
+
+class Subscriber {
+ public:
+  virtual void on_change(Range range) noexcept = 0;
+  // Whether any watch that the subscriber has begun, and not ended, overlaps the range.
+  [[nodiscard]] virtual bool needs(Range range) const noexcept = 0;
+
+ protected:
+  ~Subscriber() = default;
+};
+
+// Why a range is not watched.
+struct Refusal {
+  int code;
+  const char* reason;
+};
+inline constexpr Refusal kUnmapped{EFAULT, "no mapping backs the range"};
+inline constexpr Refusal kSpecial{EOPNOTSUPP, "the range is a device's mapping or a System V segment"};
+inline constexpr Refusal kShared{EOPNOTSUPP, "the range is a shared or file mapping, which only the module sees"};
+inline constexpr Refusal kChanging{EAGAIN, "the range was changing at that moment"};
+inline constexpr Refusal kUnwatchable{EBUSY, "the kernel will not watch the range; another userfaultfd may own it"};
+inline constexpr Refusal kTooManyWatches{ENOSPC, "the process is near its limit of mappings or watches"};
+inline constexpr Refusal kNoMemory{ENOMEM, "there was no memory for a watch"};
+inline constexpr Refusal kMonitorLost{EIO, "the monitor's descriptor was closed, or its hooks overwritten"};
+inline constexpr Refusal kNoMonitor{EOPNOTSUPP, "the monitor is 'none'"};
+
+class Subscription {
+ public:
+  using Counter = std::atomic<uint64_t>;
+  using Cookie = uint64_t;
+
+  virtual ~Subscription() = default;
+
+  // Moves before a changing call returns. It is 0 in a forked child, and nowhere else.
+  [[nodiscard]] virtual const Counter& counter() const noexcept = 0;
+  // An inherited subscription allows no call but these two.
+  [[nodiscard]] bool inherited() const noexcept { return counter().load(std::memory_order_relaxed) == 0; }
+
+  // `hybrid` may become `strict`; the counter moves when it does.
+  [[nodiscard]] virtual pindown_monitor_kind kind() const noexcept = 0;
+  // Whether the counter can be trusted only after a call of await_events.
+  [[nodiscard]] bool probes() const noexcept {
+    return kind() == PINDOWN_MONITOR_STRICT || kind() == PINDOWN_MONITOR_UFFD;
+  }
+  // Waits until every change already made has moved the counter. False if it gave up.
+  [[nodiscard]] virtual bool await_events() const noexcept { return true; }
+
+  // Reports each later change to the range, at least until the first. Null on success. Thread-safe.
+  [[nodiscard]] virtual const Refusal* watch(Range range, Cookie cookie) noexcept = 0;
+
+  // The subscriber makes the following calls one at a time.
+  // Ends a watch that the subscriber no longer counts among its needs.
+  virtual void unwatch(Range range, Cookie cookie, const Subscriber& subscriber) noexcept = 0;
+  // Hands over every change that the counter had counted at the call, and maybe wider ranges.
+  virtual void drain(Subscriber& subscriber) noexcept = 0;
+  // Readable from when the counter moves until the next drain. Throws.
+  virtual int descriptor() = 0;
+};
+
+// An inherited subscription is abandoned: a thread that the child lacks may have been changing it.
+struct EndSubscription {
+  void operator()(Subscription* subscription) const {
+    if (!subscription->inherited()) delete subscription;
+  }
+};
+using SubscriptionPtr = std::unique_ptr<Subscription, EndSubscription>;
+
+struct SubscriptionOptions {
+  pindown_monitor_kind kind = PINDOWN_MONITOR_AUTO;
+  bool keep_shared = false;
+  uint64_t* mirror = nullptr;  // a word of the caller's that moves with the counter
+};
+
+// Throws if a monitor that was asked for by name cannot start.
+SubscriptionPtr subscribe(const SubscriptionOptions& options);
+
+const char* monitor_name(unsigned kind) noexcept;
+
+}  // namespace pindown::detail

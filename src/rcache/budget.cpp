@@ -1,0 +1,69 @@
+#include "rcache/budget.hpp"
+
+#include <linux/capability.h>
+#include <sys/resource.h>
+
+#include <fstream>
+
+#include "base/error.hpp"
+#include "base/range.hpp"
+#include "base/system.hpp"
+
+namespace pindown::detail {
+namespace {
+
+constexpr uint64_t kMostAutomaticRegions = uint64_t{1} << 22;
+
+// RLIMIT_MEMLOCK, unless this process is exempt from it.
+uint64_t pin_limit() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, 2> sets{};
+  raw_syscall(SYS_capget, &header, sets.data());
+  rlimit limit{};
+  if ((sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0 || getrlimit(RLIMIT_MEMLOCK, &limit) != 0) return UINT64_MAX;
+  return limit.rlim_cur;
+}
+
+// Half of the memory, shared among the ranks, as pinned pages cannot be reclaimed. A quarter of the pin
+// limit stays free for queues and for what is registered elsewhere.
+uint64_t automatic_bytes(uint64_t ranks) {
+  const uint64_t memory = std::min<uint64_t>(sysconf(_SC_PHYS_PAGES) * page_size(), cgroup_memory_limit());
+  return std::min(memory / 2 / ranks, pin_limit() / 4 * 3);
+}
+
+}  // namespace
+
+Budget::Budget(const pindown_options& settings, uint64_t backend_regions)
+    : bytes{settings.max_bytes, (settings.flags & PINDOWN_SOFT_BUDGET) == 0},
+      regions{settings.max_regions, bytes.hard} {
+  if (bytes.most == PINDOWN_AUTO) bytes = {std::max<uint64_t>(automatic_bytes(settings.local_ranks), 1), false};
+  if (regions.most == PINDOWN_AUTO) {
+    const uint64_t share = backend_regions != 0 ? backend_regions / settings.local_ranks : UINT64_MAX;
+    regions = {std::clamp<uint64_t>(share, 1, kMostAutomaticRegions), false};
+  }
+}
+
+uint64_t cgroup_memory_limit(const std::filesystem::path& membership, const std::filesystem::path& mount) {
+  uint64_t lowest = UINT64_MAX;
+  std::ifstream lines(membership);
+  for (std::string id, controllers, group;
+       std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, group);) {
+    if (!controllers.empty() && controllers != "memory") continue;
+    const char* file = controllers.empty() ? "memory.max" : "memory.limit_in_bytes";
+    for (auto path = std::filesystem::path(group).relative_path();; path = path.parent_path()) {
+      if (uint64_t limit = 0; std::ifstream(mount / controllers / path / file) >> limit) {
+        lowest = std::min(lowest, limit);
+      }
+      if (path.empty()) break;
+    }
+  }
+  return lowest;
+}
+
+std::string describe_pin_limit() {
+  const uint64_t limit = pin_limit();
+  if (limit == UINT64_MAX) return "RLIMIT_MEMLOCK does not apply, so the limit is the device's or the memory's";
+  return text_of("RLIMIT_MEMLOCK is ", limit, " bytes (raise it with ulimit -l)");
+}
+
+}  // namespace pindown::detail

@@ -1,0 +1,121 @@
+// A cache's own life: its start, a fork, and its end.
+#include "rcache/cache.hpp"
+
+#include "base/error.hpp"
+#include "rcache/registry.hpp"
+
+namespace pindown::detail {
+namespace {
+
+SubscriptionPtr subscribe_with(const pindown_options& settings) {
+  return subscribe({static_cast<pindown_monitor_kind>(settings.monitor), (settings.flags & PINDOWN_KEEP_SHARED) != 0});
+}
+
+}  // namespace
+
+Cache::Cache(const pindown_backend& backend, const pindown_options& settings)
+    : backend_(backend), settings_(settings), budget_(settings, backend.max_regions) {
+  adopt(subscribe_with(settings_));
+}
+
+Cache* Cache::create(const pindown_backend& backend, const pindown_options& settings) {
+  if (backend.pin == nullptr || backend.unpin == nullptr) fail(EINVAL, "the backend needs both pin and unpin");
+  if ((backend.modes & kRights) != 0) fail(EINVAL, "the backend's modes include access rights");
+  auto* cache = new Cache(backend, settings);
+  try {
+    register_cache(*cache);
+    cache->start_progress_thread();
+  } catch (...) {
+    cache->destroy();
+    throw;
+  }
+  return cache;
+}
+
+void Cache::adopt(SubscriptionPtr subscription) noexcept {
+  gate_ = seen_ = kClosed;
+  owned_subscription_ = std::move(subscription);
+  subscription_ = owned_subscription_.get();
+  counter_ = &owned_subscription_->counter();
+  disowned_ = false;
+}
+
+void Cache::start_progress_thread() {
+  if ((settings_.flags & PINDOWN_PROGRESS_THREAD) == 0) return;
+  progress_thread_ = std::make_unique<ProgressThread>(descriptor(), [this] { progress(); });
+}
+
+// Takes the lock, with the regions that changes have ended already unpinned.
+Cache::Lock Cache::enter() {
+  if (subscription().inherited()) {
+    SubscriptionPtr fresh = subscribe_with(settings_);
+    Lock lock(mutex_);
+    if (disown_if_forked()) {
+      adopt(std::move(fresh));
+      reap(lock);
+      lock.unlock();
+      start_progress_thread();
+    }
+  }
+  Lock lock(mutex_);
+  catch_up();
+  reap(lock);
+  return lock;
+}
+
+// In a forked child, ends every region so that none is unpinned. It is done at the child's first slow
+// call and not in the fork, which most children follow with an exec.
+bool Cache::disown_if_forked() noexcept {
+  if (!subscription().inherited()) return false;
+  if (std::exchange(disowned_, true)) return true;
+  end_overlapping(kAllAddresses, [](const Region&) { return true; });
+  for (Region& region : ended_) region.inherited = true;
+  for (Region& region : dead_) region.inherited = true;
+  unpinning_ = 0;
+  stats_ = {};
+  stats_.hits -= holds_.hits();
+  std::ignore = progress_thread_.release();  // the thread did not come along
+  return true;
+}
+
+void Cache::progress() { enter(); }
+
+int Cache::descriptor() {
+  const Lock lock = enter();
+  return subscription().descriptor();
+}
+
+pindown_stats Cache::stats() noexcept {
+  const Lock lock(mutex_);
+  const bool inherited = subscription().inherited();
+  pindown_stats stats = inherited ? pindown_stats{} : stats_;
+  if (!inherited) stats.hits += holds_.hits();
+  stats.monitor = subscription().kind();
+  stats.max_bytes = budget_.bytes.most;
+  stats.max_regions = budget_.regions.most;
+  return stats;
+}
+
+void Cache::destroy() noexcept {
+  if (!subscription().inherited()) progress_thread_.reset();
+  Lock lock(mutex_);
+  if (!disown_if_forked()) catch_up();  // so that the last invalidations are counted
+  dead_.splice(dead_.end(), ended_);
+  dead_.splice(dead_.end(), clock_);
+  stats_.unpins += std::exchange(stats_.regions, 0);
+  stats_.bytes = 0;
+  lock.unlock();
+  retire_cache(*this);
+  owned_subscription_.reset();
+
+  for (Region& region : dead_) {
+    if (!region.inherited) backend_.unpin(backend_.context, region.handle);
+    region.handle = nullptr;
+    region.lkey = region.rkey = 0;
+    holds_after_end_ += holds_.usage(region).holds;
+  }
+  holds_.close();
+  if (holds_after_end_ == 0) delete this;
+}
+
+}  // namespace pindown::detail

@@ -1,0 +1,137 @@
+// The entry points of <pindown/pindown.h>.
+#include "base/sized_struct.hpp"
+#include "rcache/handles.hpp"
+#include "rcache/registry.hpp"
+#include "rcache/settings.hpp"
+
+using namespace pindown::detail;
+
+namespace {
+
+int acquire_request(pindown_cache* cache, const Request& request, pindown_region** region) {
+  return c_boundary([&] {
+    pindown_region*& result = result_slot(region);
+    result = wrap(checked(cache).acquire(request));
+  });
+}
+
+// `*region` is the candidate that the fast path held and could not use.
+[[gnu::noinline]] int acquire_slowly(pindown_cache* cache, const void* addr, size_t length, unsigned access,
+                                     pindown_region** region, uint64_t delta) {
+  if (cache != nullptr && region != nullptr) pindown_release(cache, *region);
+  return acquire_request(cache, {addr, length, delta, access}, region);
+}
+
+// The other bad arguments need no checks here: no region serves them.
+[[gnu::always_inline]] inline int acquire(pindown_cache* cache, const void* addr, size_t length, uint64_t delta,
+                                          unsigned access, pindown_region** region) {
+  if (cache != nullptr && region != nullptr) [[likely]] {
+    const Cache::Candidate found = unwrap(cache)->hit(reinterpret_cast<uintptr_t>(addr), length, delta, access);
+    *region = wrap(found.region);
+    if (found.serves) [[likely]] return 0;
+  }
+  return acquire_slowly(cache, addr, length, access, region, delta);
+}
+
+}  // namespace
+
+int pindown_acquire(pindown_cache* cache, const void* addr, size_t length, unsigned access, pindown_region** region) {
+  return acquire(cache, addr, length, 0, access, region);
+}
+
+int pindown_acquire_iova(pindown_cache* cache, const void* addr, size_t length, uint64_t iova, unsigned access,
+                         pindown_region** region) {
+  return acquire(cache, addr, length, iova - reinterpret_cast<uintptr_t>(addr), access, region);
+}
+
+int pindown_acquire_exact(pindown_cache* cache, const void* addr, size_t length, uint64_t iova, unsigned access,
+                          pindown_region** region) {
+  return acquire_request(cache, {addr, length, iova - reinterpret_cast<uintptr_t>(addr), access, true}, region);
+}
+
+void pindown_release(pindown_cache* cache, pindown_region* region) {
+  if (cache != nullptr && region != nullptr) [[likely]] unwrap(cache)->release(*unwrap(region));
+}
+
+void* pindown_region_handle(const pindown_region* region) { return region != nullptr ? unwrap(region)->handle : nullptr; }
+
+uint32_t pindown_region_lkey(const pindown_region* region) { return region != nullptr ? unwrap(region)->lkey : 0; }
+
+uint32_t pindown_region_rkey(const pindown_region* region) { return region != nullptr ? unwrap(region)->rkey : 0; }
+
+void* pindown_region_addr(const pindown_region* region) {
+  return region != nullptr ? unwrap(region)->range().pointer() : nullptr;
+}
+
+size_t pindown_region_length(const pindown_region* region) { return region != nullptr ? unwrap(region)->range().size() : 0; }
+
+uint64_t pindown_region_iova(const pindown_region* region) {
+  return region != nullptr ? unwrap(region)->begin + unwrap(region)->delta : 0;
+}
+
+unsigned pindown_region_access(const pindown_region* region) { return region != nullptr ? unwrap(region)->access : 0; }
+
+int pindown_cache_create(const pindown_backend* backend, const pindown_options* options, pindown_cache** cache) {
+  return c_boundary([&] {
+    pindown_cache*& result = result_slot(cache);
+    const auto callbacks = read_sized(backend, "pindown_backend", offsetof(pindown_backend, keys));
+    result = reinterpret_cast<pindown_cache*>(Cache::create(callbacks, read_settings(options)));
+  });
+}
+
+void pindown_cache_destroy(pindown_cache* cache) {
+  if (cache != nullptr) unwrap(cache)->destroy();
+}
+
+int pindown_flush(pindown_cache* cache, const void* addr, size_t length) {
+  return c_boundary([&] { checked(cache).flush(checked_pages(addr, length)); });
+}
+
+int pindown_flush_all(pindown_cache* cache) {
+  return c_boundary([&] { checked(cache).flush(kAllAddresses); });
+}
+
+int pindown_evict(pindown_cache* cache) {
+  return c_boundary([&] {
+    if (!checked(cache).evict_one()) fail(ENOENT, "no region is idle");
+  });
+}
+
+int pindown_progress(pindown_cache* cache) {
+  return c_boundary([&] { checked(cache).progress(); });
+}
+
+int pindown_cache_fd(pindown_cache* cache, int* fd) {
+  return c_boundary([&] {
+    require(fd, "the pointer for the result");
+    *fd = checked(cache).descriptor();
+  });
+}
+
+int pindown_cache_stats(pindown_cache* cache, pindown_stats* stats) {
+  return c_boundary([&] {
+    checked(cache).progress();
+    write_sized(unwrap(cache)->stats(), stats, "pindown_stats");
+  });
+}
+
+int pindown_process_stats(pindown_stats* stats) {
+  return c_boundary([&] { write_sized(process_stats(), stats, "pindown_stats"); });
+}
+
+int pindown_options_resolve(pindown_options* options) {
+  return c_boundary([&] {
+    require(options, "pindown_options");
+    pindown_options settings = read_settings(options);
+    const Budget budget(settings, 0);
+    settings.max_bytes = budget.bytes.most;
+    settings.max_regions = budget.regions.most;
+    write_sized(settings, options, "pindown_options");
+  });
+}
+
+const char* pindown_last_error() { return last_error(); }
+
+const char* pindown_monitor_name(unsigned kind) { return monitor_name(kind); }
+
+const char* pindown_version() { return PINDOWN_VERSION; }

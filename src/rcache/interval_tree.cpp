@@ -1,0 +1,90 @@
+#include "rcache/interval_tree.hpp"
+
+#include <boost/intrusive/rbtree_algorithms.hpp>
+
+namespace pindown::detail {
+namespace {
+
+struct NodeTraits {
+  using node = IntervalNode;
+  using node_ptr = IntervalNode*;
+  using const_node_ptr = const IntervalNode*;
+  using color = bool;
+
+  static node_ptr get_parent(const_node_ptr n) { return n->parent.load(std::memory_order_relaxed); }
+  static node_ptr get_left(const_node_ptr n) { return n->left.load(std::memory_order_relaxed); }
+  static node_ptr get_right(const_node_ptr n) { return n->right.load(std::memory_order_relaxed); }
+  static void set_parent(node_ptr n, node_ptr to) { n->parent.store(to, std::memory_order_release); }
+  static void set_left(node_ptr n, node_ptr to) { n->left.store(to, std::memory_order_release); }
+  static void set_right(node_ptr n, node_ptr to) { n->right.store(to, std::memory_order_release); }
+  static color get_color(const_node_ptr n) { return n->red; }
+  static void set_color(node_ptr n, color to) { n->red = to; }
+  static color black() { return false; }
+  static color red() { return true; }
+};
+using Algorithms = boost::intrusive::rbtree_algorithms<NodeTraits>;
+
+uintptr_t highest_end_of(const IntervalNode& node) {
+  uintptr_t highest = node.end;
+  for (const IntervalNode* child : {NodeTraits::get_left(&node), NodeTraits::get_right(&node)}) {
+    if (child != nullptr) highest = std::max<uintptr_t>(highest, child->highest_end);
+  }
+  return highest;
+}
+
+void recompute(IntervalNode* node) {
+  if (node == nullptr) return;
+  const uintptr_t highest = highest_end_of(*node);
+  if (node->highest_end != highest) node->highest_end = highest;  // hits read this line
+}
+
+// The number of black nodes on every path down, or -1 if anything is wrong.
+int black_height(const IntervalNode* node, Range begins) {
+  if (node == nullptr) return 0;
+  if (node->begin < begins.begin || node->begin > begins.end || node->highest_end != highest_end_of(*node)) {
+    return -1;
+  }
+  const IntervalNode* left = NodeTraits::get_left(node);
+  const IntervalNode* right = NodeTraits::get_right(node);
+  if (node->red && ((left != nullptr && left->red) || (right != nullptr && right->red))) return -1;
+  const int height = black_height(left, {begins.begin, node->begin});
+  if (height < 0 || height != black_height(right, {node->begin, begins.end})) return -1;
+  return node->red ? height : height + 1;
+}
+
+}  // namespace
+
+IntervalTree::IntervalTree() { Algorithms::init_header(&header_); }
+
+void IntervalTree::insert(IntervalNode& node) noexcept {
+  node.highest_end = uintptr_t{node.end};
+  Algorithms::insert_equal_upper_bound(
+      &header_, &node, [](const IntervalNode* a, const IntervalNode* b) { return a->begin < b->begin; });
+  repair_from(&node);
+}
+
+void IntervalTree::erase(IntervalNode& node) noexcept {
+  IntervalNode* lowest_changed = NodeTraits::get_parent(&node);
+  if (NodeTraits::get_left(&node) != nullptr && NodeTraits::get_right(&node) != nullptr) {
+    IntervalNode* successor = Algorithms::next_node(&node);
+    IntervalNode* above = NodeTraits::get_parent(successor);
+    lowest_changed = above == &node ? successor : above;
+  }
+  Algorithms::erase(&header_, &node);
+  repair_from(lowest_changed);
+}
+
+// Boost offers no hook into its rotations. None is needed: after rebalancing, each node whose subtree
+// changed lies on the path from the lowest change to the root, or is a child of a node on that path.
+void IntervalTree::repair_from(IntervalNode* node) noexcept {
+  for (const IntervalNode* done = nullptr; node != &header_; done = node, node = NodeTraits::get_parent(node)) {
+    for (IntervalNode* child : {NodeTraits::get_left(node), NodeTraits::get_right(node)}) {
+      if (child != done) recompute(child);
+    }
+    recompute(node);
+  }
+}
+
+bool IntervalTree::valid() const { return black_height(NodeTraits::get_parent(&header_), kAllAddresses) >= 0; }
+
+}  // namespace pindown::detail

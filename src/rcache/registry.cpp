@@ -1,0 +1,76 @@
+#include "rcache/registry.hpp"
+
+#include <pthread.h>
+
+#include <list>
+
+#include "base/error.hpp"
+#include "rcache/cache.hpp"
+
+namespace pindown::detail {
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  std::list<Cache*> caches;  // nodes are made and freed outside the lock
+  pindown_stats retired{};
+};
+// Never destroyed, as caches may be used until the process ends.
+Registry& registry = *new Registry;
+
+void add(pindown_stats& sum, const pindown_stats& one) {
+  using Stats = pindown_stats;
+  for (const auto field : {&Stats::hits, &Stats::misses, &Stats::invalidations, &Stats::evictions, &Stats::merges,
+                           &Stats::uncached, &Stats::failures, &Stats::pins, &Stats::unpins,
+                           &Stats::bytes_registered, &Stats::regions, &Stats::bytes}) {
+    sum.*field += one.*field;
+  }
+  for (const auto field : {&Stats::peak_bytes, &Stats::max_regions, &Stats::max_bytes}) {
+    sum.*field = std::max(sum.*field, one.*field);
+  }
+  sum.monitor = one.monitor;
+  if (one.uncached_reason != nullptr) sum.uncached_reason = one.uncached_reason;
+}
+
+void before_fork() {
+  registry.mutex.lock();
+  for (Cache* cache : registry.caches) cache->mutex().lock();
+}
+
+void after_fork() {
+  for (Cache* cache : registry.caches) cache->mutex().unlock();
+  registry.mutex.unlock();
+}
+
+// Registered at load, so that the handlers of code that calls us with its own locks held run before ours.
+const int fork_handlers = pthread_atfork(before_fork, after_fork, [] {
+  registry.retired = {};
+  after_fork();
+});
+
+}  // namespace
+
+void register_cache(Cache& cache) {
+  if (fork_handlers != 0) fail_errno(fork_handlers, "pthread_atfork");
+  std::list<Cache*> node{&cache};
+  const std::lock_guard locked(registry.mutex);
+  registry.caches.splice(registry.caches.end(), node);
+}
+
+void retire_cache(Cache& cache) noexcept {
+  std::list<Cache*> node;
+  const std::lock_guard locked(registry.mutex);
+  const auto at = std::ranges::find(registry.caches, &cache);
+  if (at == registry.caches.end()) return;
+  node.splice(node.end(), registry.caches, at);
+  add(registry.retired, cache.stats());
+}
+
+pindown_stats process_stats() noexcept {
+  const std::lock_guard locked(registry.mutex);
+  pindown_stats sum = registry.retired;
+  for (Cache* cache : registry.caches) add(sum, cache->stats());
+  return sum;
+}
+
+}  // namespace pindown::detail

@@ -1,0 +1,15 @@
+// The process's caches, for fork and for process-wide statistics.
+#pragma once
+
+#include <pindown/pindown.h>
+
+namespace pindown::detail {
+
+class Cache;
+
+void register_cache(Cache& cache);
+// Its statistics stay in the process's sums.
+void retire_cache(Cache& cache) noexcept;
+pindown_stats process_stats() noexcept;
+
+}  // namespace pindown::detail

@@ -1,0 +1,121 @@
+// Pins memory as io_uring fixed buffers.
+#include <liburing.h>
+#include <pindown/uring.h>
+#include <unistd.h>
+
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <vector>
+
+#include "base/sized_struct.hpp"
+
+using namespace pindown::detail;
+
+struct pindown_uring {
+ public:
+  static constexpr unsigned kMostSlots = 1U << 14;  // both limits are the kernel's
+  static constexpr size_t kLargestBuffer = size_t{1} << 30;
+
+  pindown_uring(io_uring* ring, unsigned slots) : ring_(ring), slots_(slots), free_(slots) {
+    std::iota(free_.rbegin(), free_.rend(), 0);
+    if (ring_ == nullptr) {
+      constexpr unsigned kQueueDepth = 64;
+      if (const int result = io_uring_queue_init(kQueueDepth, &own_storage_, 0); result < 0) {
+        fail(-result, "io_uring_setup: ", errno_text(-result), " (see kernel.io_uring_disabled and the seccomp profile)");
+      }
+      own_ring_.reset(ring_ = &own_storage_);
+    }
+    if (const int result = io_uring_register_buffers_sparse(ring_, slots); result < 0) {
+      fail_errno(-result, "cannot register a table of fixed buffers (it needs Linux 5.19, and a ring that has none)");
+    }
+  }
+  pindown_uring(const pindown_uring&) = delete;
+  pindown_uring& operator=(const pindown_uring&) = delete;
+  ~pindown_uring() {
+    if (getpid() == owner_) io_uring_unregister_buffers(ring_);
+  }
+
+  [[nodiscard]] io_uring* ring() const { return ring_; }
+
+  // A handle is its slot plus one, so that none is null.
+  static uint32_t slot_of(void* handle) { return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(handle) - 1); }
+
+  pindown_backend backend() {
+    pindown_backend backend{};
+    backend.context = this;
+    backend.pin = [](void* self, void* addr, size_t length, uint64_t iova, unsigned /*access*/, void** handle) {
+      return static_cast<pindown_uring*>(self)->pin({addr, length}, iova, *handle);
+    };
+    backend.unpin = [](void* self, void* handle) { static_cast<pindown_uring*>(self)->unpin(slot_of(handle)); };
+    backend.keys = [](void* /*self*/, void* handle, uint32_t* lkey, uint32_t* /*rkey*/) { *lkey = slot_of(handle); };
+    backend.max_regions = slots_;
+    return backend;
+  }
+
+ private:
+  static int refuse(int error, const char* complaint) {
+    backend_complaint() = complaint;
+    return -error;
+  }
+
+  int pin(iovec buffer, uint64_t iova, void*& handle) {
+    if (getpid() != owner_) return refuse(ECHILD, "the ring is the parent process's, so make a new one");
+    if (iova != reinterpret_cast<uintptr_t>(buffer.iov_base)) return refuse(EOPNOTSUPP, "io_uring has no iova");
+    if (buffer.iov_len > kLargestBuffer) return refuse(E2BIG, "a fixed buffer is 1 GiB at most");
+    std::unique_lock locked(mutex_);
+    if (free_.empty()) return refuse(ENOSPC, "every slot for a fixed buffer is held");
+    const uint32_t slot = free_.back();
+    free_.pop_back();
+    locked.unlock();
+
+    const int result = update(slot, buffer);
+    if (result >= 0) {
+      handle = reinterpret_cast<void*>(uintptr_t{slot} + 1);
+      return 0;
+    }
+    give(slot);
+    return result == -EFAULT ? refuse(EFAULT, "io_uring pins only memory that is mapped and writable") : result;
+  }
+
+  void unpin(uint32_t slot) {
+    update(slot, {nullptr, 0});
+    give(slot);
+  }
+
+  int update(uint32_t slot, iovec buffer) { return io_uring_register_buffers_update_tag(ring_, slot, &buffer, nullptr, 1); }
+
+  void give(uint32_t slot) {
+    const std::lock_guard locked(mutex_);
+    free_.push_back(slot);
+  }
+
+  io_uring own_storage_{};
+  std::unique_ptr<io_uring, void (*)(io_uring*)> own_ring_{nullptr, io_uring_queue_exit};
+  io_uring* ring_;
+  const unsigned slots_;
+  const pid_t owner_ = getpid();
+  std::mutex mutex_;
+  std::vector<uint32_t> free_;
+};
+
+int pindown_uring_create(io_uring* ring, unsigned slots, pindown_uring** uring) {
+  return c_boundary([&] {
+    pindown_uring*& result = result_slot(uring);
+    if (slots > pindown_uring::kMostSlots) {
+      fail(EINVAL, slots, " slots are more than io_uring's ", pindown_uring::kMostSlots);
+    }
+    result = new pindown_uring(ring, slots != 0 ? slots : pindown_uring::kMostSlots);
+  });
+}
+
+void pindown_uring_destroy(pindown_uring* uring) { delete uring; }
+
+io_uring* pindown_uring_ring(pindown_uring* uring) { return uring != nullptr ? uring->ring() : nullptr; }
+
+int pindown_uring_backend(pindown_uring* uring, pindown_backend* backend) {
+  return c_boundary([&] {
+    require(uring, "the pindown_uring");
+    write_sized(uring->backend(), backend, "pindown_backend", offsetof(pindown_backend, keys));
+  });
+}
