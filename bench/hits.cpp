@@ -24,11 +24,11 @@ void hit(benchmark::State& state) {
   const size_t count = field->count;
   Random random(state.thread_index() + 1);
   for (auto _ : state) use(peer, pick(base, count, random), kRequest);
-  state.counters["threads"] = 1;  // summed; the reported time is the wall time over all threads' hits
 }
 BENCHMARK(hit)->Setup(set_up)->Teardown(tear_down)->UseRealTime()->Apply(
     regions_up_to_limit<1, 1'000, 10'000, 100'000, 1'000'000>);
-BENCHMARK(hit)->Setup(set_up)->Teardown(tear_down)->UseRealTime()->Threads(2)->Apply(regions_up_to_limit<1, 1'000>);
+BENCHMARK(hit)->Setup(set_up)->Teardown(tear_down)->UseRealTime()->Threads(2)->Apply(
+    regions_up_to_limit<1, 1'000>);
 
 // Each sample includes one reading of the clock.
 void hit_tail(benchmark::State& state) {
@@ -47,7 +47,8 @@ void hit_tail(benchmark::State& state) {
     state.counters[name] = static_cast<double>(samples[samples.size() * thousandths / 1000].count());
   }
 }
-BENCHMARK(hit_tail)->Setup(set_up)->Teardown(tear_down)->Iterations(500'000)->Apply(regions_up_to_limit<1'000, 100'000>);
+BENCHMARK(hit_tail)->Setup(set_up)->Teardown(tear_down)->Iterations(500'000)->Apply(
+    regions_up_to_limit<1'000, 100'000>);
 
 // Another thread maps and unmaps memory that the cache does not hold.
 void hit_beside_unmaps(benchmark::State& state) {

@@ -94,7 +94,8 @@ void sized_hit(benchmark::State& state) {
   use(peer.ref(), memory.data(), memory.size());
   state.counters["bytes"] = resident_bytes() - before;
   Random random(1);
-  for (auto _ : state) use(peer.ref(), memory.data() + ((random.next() >> 20) & (memory.size() / 2 - 1)), kRequest);
+  for (auto _ : state)
+    use(peer.ref(), memory.data() + ((random.next() >> 20) & (memory.size() / 2 - 1)), kRequest);
 }
 BENCHMARK(sized_hit)->UseRealTime()->Arg(16)->Arg(64 << 20);
 

@@ -17,7 +17,8 @@ inline constexpr size_t kMiB = 1024 * kKiB;
 
 // A benchmark that went on would report the speed of failing.
 inline void require(bool fact, const char* what) {
-  if (fact) [[likely]] return;
+  if (fact) [[likely]]
+    return;
   std::fprintf(stderr, "%s failed (%s)\n", what, pindown_last_error());
   std::abort();
 }
@@ -44,7 +45,8 @@ inline pindown_backend free_backend() {
 class Memory {
  public:
   explicit Memory(size_t size, int flags = MAP_NORESERVE)
-      : data_(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0)), size_(size) {}
+      : data_(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0)),
+        size_(size) {}
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
   ~Memory() {

@@ -9,7 +9,8 @@ namespace {
 
 class Run {
  public:
-  explicit Run(benchmark::State& state, Limits limits = {}) : state_(state), peer_(counting_backend(), limits) {}
+  explicit Run(benchmark::State& state, Limits limits = {})
+      : state_(state), peer_(counting_backend(), limits) {}
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   ~Run() {

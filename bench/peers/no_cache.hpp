@@ -14,7 +14,8 @@ class Peer {
     void* acquire(void* address, size_t length) const {
       void* handle = nullptr;
       const auto iova = reinterpret_cast<uintptr_t>(address);
-      require(backend->pin(backend->context, address, length, iova, PINDOWN_ACCESS_LOCAL_WRITE, &handle) == 0, "pin");
+      require(backend->pin(backend->context, address, length, iova, PINDOWN_ACCESS_LOCAL_WRITE, &handle) == 0,
+              "pin");
       return handle;
     }
     void release(void* handle) const { backend->unpin(backend->context, handle); }

@@ -21,7 +21,8 @@ class Peer {
     mca_rcache_base_module_t* module;
     Region* acquire(void* address, size_t length) const {
       mca_rcache_base_registration_t* region;
-      const int status = module->rcache_register(module, address, length, 0, MCA_RCACHE_ACCESS_LOCAL_WRITE, &region);
+      const int status =
+          module->rcache_register(module, address, length, 0, MCA_RCACHE_ACCESS_LOCAL_WRITE, &region);
       require(status == OPAL_SUCCESS, "rcache_register");
       return reinterpret_cast<Region*>(region);
     }
@@ -53,8 +54,8 @@ class Peer {
  private:
   static int pin(void* context, void* base, size_t size, mca_rcache_base_registration_t* region) {
     const auto& with = *static_cast<pindown_backend*>(context);
-    const int error = with.pin(with.context, base, size, reinterpret_cast<uintptr_t>(base), PINDOWN_ACCESS_LOCAL_WRITE,
-                               &reinterpret_cast<Region*>(region)->handle);
+    const int error = with.pin(with.context, base, size, reinterpret_cast<uintptr_t>(base),
+                               PINDOWN_ACCESS_LOCAL_WRITE, &reinterpret_cast<Region*>(region)->handle);
     return error == 0 ? OPAL_SUCCESS : OPAL_ERR_OUT_OF_RESOURCE;
   }
   static int unpin(void* context, mca_rcache_base_registration_t* region) {

@@ -26,7 +26,8 @@ class Peer {
     Region* acquire(void* address, size_t length) const {
       ucs_rcache_region_t* region;
 #if UCP_API_MINOR >= 17
-      const ucs_status_t status = ucs_rcache_get(cache, address, length, 4 * kKiB, kProtection, nullptr, &region);
+      const ucs_status_t status =
+          ucs_rcache_get(cache, address, length, 4 * kKiB, kProtection, nullptr, &region);
 #else
       const ucs_status_t status = ucs_rcache_get(cache, address, length, kProtection, nullptr, &region);
 #endif
@@ -41,8 +42,9 @@ class Peer {
     ops_.mem_reg = [](void* context, ucs_rcache_t*, void*, ucs_rcache_region_t* region, uint16_t) {
       const auto& with = *static_cast<pindown_backend*>(context);
       const uintptr_t start = region->super.start;
-      const int error = with.pin(with.context, reinterpret_cast<void*>(start), region->super.end - start, start,
-                                 PINDOWN_ACCESS_LOCAL_WRITE, &reinterpret_cast<Region*>(region)->handle);
+      const int error =
+          with.pin(with.context, reinterpret_cast<void*>(start), region->super.end - start, start,
+                   PINDOWN_ACCESS_LOCAL_WRITE, &reinterpret_cast<Region*>(region)->handle);
       return error == 0 ? UCS_OK : UCS_ERR_IO_ERROR;
     };
     ops_.mem_dereg = [](void* context, ucs_rcache_t*, ucs_rcache_region_t* region) {

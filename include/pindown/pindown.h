@@ -57,7 +57,7 @@ typedef struct pindown_backend {
   const char* (*why_not_keep)(void* context);
   /* How many registrations there can be at once, for the automatic budget. */
   uint64_t max_regions;
-  /* Further bits of `access` that mean something to this backend. They must be equal for a hit. */
+  /* Bits of `access`, from 5 to 30, that mean something to this backend. They must be equal for a hit. */
   uint64_t modes;
 } pindown_backend;
 

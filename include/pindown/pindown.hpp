@@ -188,7 +188,8 @@ class Cache {
     const uint64_t iova = placement.iova.value_or(reinterpret_cast<uintptr_t>(bytes.data()));
     pindown_region* region = nullptr;
     const auto call = placement.exact ? pindown_acquire_exact : pindown_acquire_iova;
-    error = internal::code_of(call(get(), bytes.data(), bytes.size(), iova, static_cast<unsigned>(access), &region));
+    error = internal::code_of(
+        call(get(), bytes.data(), bytes.size(), iova, static_cast<unsigned>(access), &region));
     return {get(), region, iova, bytes.size()};
   }
 

@@ -82,7 +82,9 @@ class Inbox {
   // Both ends share a word, so that they change together. Units of 64 MiB reach past 57 address bits.
   static constexpr int kUnitBits = 26;
   static uint64_t pack(Range range) {
-    const auto unit = [](uint64_t address) { return std::min<uint64_t>(address >> kUnitBits, UINT32_MAX - 1); };
+    const auto unit = [](uint64_t address) {
+      return std::min<uint64_t>(address >> kUnitBits, UINT32_MAX - 1);
+    };
     return unit(range.begin) << 32 | (unit(range.end - 1) + 1);
   }
   static Range unpack(uint64_t packed) {

@@ -142,7 +142,8 @@ void install_hooks(HookListener& listener) {
   if (libc == nullptr) fail(EOPNOTSUPP, "cannot patch libc: the program does not use " LIBC_SO);
   program_break = look_up<void*>(RTLD_DEFAULT, "__curbrk");
   const auto patch = [libc](Hook hook, const char* name, auto* target) {
-    if (!patches[hook].applied()) patches[hook].apply(look_up<void>(libc, name), reinterpret_cast<void*>(target));
+    if (!patches[hook].applied())
+      patches[hook].apply(look_up<void>(libc, name), reinterpret_cast<void*>(target));
   };
   patch(kMmap, "mmap", hook_mmap);
   patch(kMunmap, "munmap", hook_munmap);

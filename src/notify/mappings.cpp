@@ -26,8 +26,8 @@ Backing classify(bool shared, bool has_file, std::string_view name) {
   if (!has_file) return name.starts_with("[v") ? Backing::special : Backing::anonymous;
   const bool zero = name == "/dev/zero" || name == "/dev/zero (deleted)";
   if (zero || name == "/anon_hugepage (deleted)") return shared ? Backing::shared : Backing::anonymous;
-  const bool device = name.starts_with("/dev/") && !name.starts_with("/dev/shm/") &&
-                      !name.starts_with("/dev/hugepages/");
+  const bool device =
+      name.starts_with("/dev/") && !name.starts_with("/dev/shm/") && !name.starts_with("/dev/hugepages/");
   const bool on_file_system = name.starts_with('/') || name.starts_with("[anon_shmem:");
   if (device || !on_file_system || name.starts_with("/SYSV") || name.starts_with("/sys/")) {
     return Backing::special;

@@ -78,9 +78,8 @@ InFlight::Ticket Monitor::before_change(Change change) noexcept {
   // Unwatched, the call need not wait for the reader, and mremap finds its mapping in one piece.
   for (const View& view : views_) {
     if (change.effect != Effect::unmap || !view.through_kernel) continue;
-    view.watched.for_each_overlap(change.range, [&](Range piece) {
-      userfaultfd_->unwatch(piece.intersection(change.range));
-    });
+    view.watched.for_each_overlap(
+        change.range, [&](Range piece) { userfaultfd_->unwatch(piece.intersection(change.range)); });
   }
   deliver(change);
   return ticket;

@@ -20,7 +20,7 @@ namespace pindown::detail {
 struct View : boost::intrusive::list_base_hook<> {
   View(Pool<RangeSet::Piece>& pool, bool kernel) : watched(pool), through_kernel(kernel) {}
 
-  RangeSet watched;  // whole mappings as they were when watched, less what has been unmapped since
+  RangeSet watched;           // whole mappings as they were when watched, less what has been unmapped since
   const bool through_kernel;  // the userfaultfd watches those ranges too
   Bell* bell = nullptr;
   std::array<ChangeList, 2> lists;  // one fills while the subscriber reads the other

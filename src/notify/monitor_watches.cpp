@@ -22,7 +22,8 @@ std::unique_ptr<View> Monitor::open_view(bool through_kernel, uint64_t* mirror) 
     view->bell = unlocked_.bells.take(mirror);
     if (view->bell != nullptr) views_.push_back(*view);
   }
-  if (view->bell == nullptr) fail(EMFILE, "a process can have ", Bells::kMost, " caches and monitors at most");
+  if (view->bell == nullptr)
+    fail(EMFILE, "a process can have ", Bells::kMost, " caches and monitors at most");
   return view;
 }
 

@@ -65,7 +65,8 @@ SubscriptionPtr subscribe(const SubscriptionOptions& options) {
 }
 
 const char* monitor_name(unsigned kind) noexcept {
-  static constexpr std::array kNames{"unknown", "auto", "module", "hybrid", "strict", "uffd", "hooks", "none"};
+  static constexpr std::array kNames{"unknown", "auto", "module", "hybrid",
+                                     "strict",  "uffd", "hooks",  "none"};
   return kNames[kind < kNames.size() ? kind : 0];
 }
 

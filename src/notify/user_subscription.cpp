@@ -34,7 +34,8 @@ pindown_monitor_kind UserSubscription::kind() const noexcept {
 
 const Refusal* UserSubscription::watch(Range range, Cookie /*cookie*/) noexcept {
   if (options_.kind == PINDOWN_MONITOR_NONE) return &kNoMonitor;
-  const Refusal* refusal = monitor_.watch(*view_, range, options_.keep_shared ? Backing::shared : Backing::anonymous);
+  const Refusal* refusal =
+      monitor_.watch(*view_, range, options_.keep_shared ? Backing::shared : Backing::anonymous);
   if (refusal != &kShared || !within_loaded_object(range)) return refusal;
   return monitor_.watch(*view_, range, Backing::private_file);
 }

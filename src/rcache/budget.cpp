@@ -20,7 +20,8 @@ uint64_t pin_limit() {
   std::array<__user_cap_data_struct, 2> sets{};
   raw_syscall(SYS_capget, &header, sets.data());
   rlimit limit{};
-  if ((sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0 || getrlimit(RLIMIT_MEMLOCK, &limit) != 0) return UINT64_MAX;
+  if ((sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0 || getrlimit(RLIMIT_MEMLOCK, &limit) != 0)
+    return UINT64_MAX;
   return limit.rlim_cur;
 }
 
@@ -36,7 +37,8 @@ uint64_t automatic_bytes(uint64_t ranks) {
 Budget::Budget(const pindown_options& settings, uint64_t backend_regions)
     : bytes{settings.max_bytes, (settings.flags & PINDOWN_SOFT_BUDGET) == 0},
       regions{settings.max_regions, bytes.hard} {
-  if (bytes.most == PINDOWN_AUTO) bytes = {std::max<uint64_t>(automatic_bytes(settings.local_ranks), 1), false};
+  if (bytes.most == PINDOWN_AUTO)
+    bytes = {std::max<uint64_t>(automatic_bytes(settings.local_ranks), 1), false};
   if (regions.most == PINDOWN_AUTO) {
     const uint64_t share = backend_regions != 0 ? backend_regions / settings.local_ranks : UINT64_MAX;
     regions = {std::clamp<uint64_t>(share, 1, kMostAutomaticRegions), false};
@@ -62,7 +64,8 @@ uint64_t cgroup_memory_limit(const std::filesystem::path& membership, const std:
 
 std::string describe_pin_limit() {
   const uint64_t limit = pin_limit();
-  if (limit == UINT64_MAX) return "RLIMIT_MEMLOCK does not apply, so the limit is the device's or the memory's";
+  if (limit == UINT64_MAX)
+    return "RLIMIT_MEMLOCK does not apply, so the limit is the device's or the memory's";
   return text_of("RLIMIT_MEMLOCK is ", limit, " bytes (raise it with ulimit -l)");
 }
 

@@ -8,7 +8,8 @@ namespace pindown::detail {
 namespace {
 
 SubscriptionPtr subscribe_with(const pindown_options& settings) {
-  return subscribe({static_cast<pindown_monitor_kind>(settings.monitor), (settings.flags & PINDOWN_KEEP_SHARED) != 0});
+  return subscribe(
+      {static_cast<pindown_monitor_kind>(settings.monitor), (settings.flags & PINDOWN_KEEP_SHARED) != 0});
 }
 
 }  // namespace
@@ -19,8 +20,10 @@ Cache::Cache(const pindown_backend& backend, const pindown_options& settings)
 }
 
 Cache* Cache::create(const pindown_backend& backend, const pindown_options& settings) {
-  if (backend.pin == nullptr || backend.unpin == nullptr) fail(EINVAL, "the backend needs both pin and unpin");
-  if ((backend.modes & kRights) != 0) fail(EINVAL, "the backend's modes include access rights");
+  if (backend.pin == nullptr || backend.unpin == nullptr)
+    fail(EINVAL, "the backend needs both pin and unpin");
+  if ((backend.modes & ~uint64_t{INT32_MAX & ~kRights}) != 0)
+    fail(EINVAL, "a backend's modes are bits 5 to 30");
   auto* cache = new Cache(backend, settings);
   try {
     register_cache(*cache);
@@ -109,9 +112,9 @@ void Cache::destroy() noexcept {
   owned_subscription_.reset();
 
   for (Region& region : dead_) {
-    if (!region.inherited) backend_.unpin(backend_.context, region.handle);
-    region.handle = nullptr;
-    region.lkey = region.rkey = 0;
+    if (!region.inherited) backend_.unpin(backend_.context, region.offer->handle);
+    region.offer->handle = nullptr;
+    region.offer->lkey = region.rkey = 0;
     holds_after_end_ += holds_.usage(region).holds;
   }
   holds_.close();

@@ -10,6 +10,7 @@
 #include "rcache/holds.hpp"
 #include "rcache/page_table.hpp"
 #include "rcache/progress_thread.hpp"
+#include "rcache/region_pool.hpp"
 
 namespace pindown::detail {
 
@@ -21,26 +22,30 @@ class Cache final : private Subscriber {
 
   // A held region, if any. The caller releases one that does not serve, which keeps calls out of the hit.
   struct Candidate {
-    Region* region = nullptr;
+    Offer* offer = nullptr;
     bool serves = false;
   };
 
   // The fast path.
-  [[gnu::always_inline]] Candidate hit(uintptr_t address, size_t length, uint64_t delta, unsigned access) noexcept {
+  [[gnu::always_inline]] Candidate hit(uintptr_t address, size_t length, uint64_t delta,
+                                       unsigned access) noexcept {
     // The gate's load pairs with its store in catch_up, after the changed regions have ended.
     const uint64_t changes = counter_.load(std::memory_order_acquire)->load(std::memory_order_acquire);
-    if (changes != gate_.load(std::memory_order_acquire)) [[unlikely]] return {};
+    if (changes != gate_.load(std::memory_order_acquire)) [[unlikely]]
+      return {};
     return hold(table_.find(address), address, length, delta, access);
   }
 
   // Everything else, errors included. Throws.
   Region* acquire(const Request& request);
 
-  [[gnu::always_inline]] void release(Region& region) noexcept {
+  [[gnu::always_inline]] void release(Offer& offer) noexcept {
     const Lane& lane = holds_.own_lane();
-    if (region.id >= lane.size) [[unlikely]] return release_locked(region);
-    lane.tallies[region.id].give();
-    if (region.offer.load(std::memory_order_relaxed) == Region::kNoOffer) [[unlikely]] bury_if_idle(region);
+    if (offer.id >= lane.size) [[unlikely]]
+      return release_locked(offer.region());
+    lane.tallies[offer.id].give();
+    if (offer.withdrawn()) [[unlikely]]
+      bury_if_idle(offer.region());
   }
 
   // Only regions with this delta, if one is given.
@@ -61,18 +66,22 @@ class Cache final : private Subscriber {
   Cache(const pindown_backend& backend, const pindown_options& settings);
   ~Cache() = default;
 
-  // Counts first and checks afterwards: a region that still has an offer cannot then be reclaimed.
-  [[gnu::always_inline]] Candidate hold(Region* region, uintptr_t address, size_t length, uint64_t delta,
+  // Counts first and checks afterwards: a region that is still on offer cannot then be reclaimed.
+  [[gnu::always_inline]] Candidate hold(Offer* offer, uintptr_t address, size_t length, uint64_t delta,
                                         unsigned access) noexcept {
     Lane& lane = holds_.own_lane();
-    if (region == nullptr || region->id >= lane.size) [[unlikely]] return {};
-    lane.tallies[region->id].take();
-    if (!grants(region->offer.load(std::memory_order_acquire), access)) [[unlikely]] return {region};
-    if (region->delta != delta || address < region->begin) [[unlikely]] return {region};
-    const uintptr_t end = region->end;
-    if (address >= end || length - 1 >= end - address) [[unlikely]] return {region};
+    if (offer == nullptr || offer->id >= lane.size) [[unlikely]]
+      return {};
+    lane.tallies[offer->id].take();
+    if (!offer->grants(access)) [[unlikely]]
+      return {offer};
+    size_t size = size_t{offer->units} << Offer::kUnitBits;
+    if (delta != 0) size = offer->region().delta == delta ? offer->region().range().size() : 0;
+    const size_t offset = address - offer->begin;
+    if (offset >= size || length - 1 >= size - offset) [[unlikely]]
+      return {offer};
     lane.hits = lane.hits + 1;
-    return {region, true};
+    return {offer, true};
   }
 
   // cache.cpp
@@ -100,7 +109,9 @@ class Cache final : private Subscriber {
 
   // cache_reclaim.cpp
   void on_change(Range range) noexcept override;
-  [[nodiscard]] bool needs(Range range) const noexcept override { return tree_.first_overlap(range) != nullptr; }
+  [[nodiscard]] bool needs(Range range) const noexcept override {
+    return tree_.first_overlap(range) != nullptr;
+  }
   void catch_up() noexcept;
   void end(Region& region) noexcept;
   template <typename Choose>
@@ -131,15 +142,14 @@ class Cache final : private Subscriber {
   // Never held around the backend or malloc.
   alignas(128) std::mutex mutex_;
   IntervalTree tree_;
-  Pool<Region> regions_{arena_};
-  uint32_t ids_ = 0;
+  RegionPool regions_{arena_};
   RegionList clock_;  // live regions; the hand is at the front
   RegionList ended_;  // empty whenever the lock is free: reap sorts them into dead and unpinned
   RegionList dead_;
   size_t unpinning_ = 0;
   pindown_stats stats_{};  // its hits leave out the lanes'
   SubscriptionPtr owned_subscription_;
-  bool disowned_ = false;        // the regions are known to be a parent's
+  bool disowned_ = false;         // the regions are known to be a parent's
   uint64_t holds_after_end_ = 0;  // not 0 only in a destroyed cache
   std::unique_ptr<ProgressThread> progress_thread_;
 };

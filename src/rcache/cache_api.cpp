@@ -11,7 +11,7 @@ namespace {
 int acquire_request(pindown_cache* cache, const Request& request, pindown_region** region) {
   return c_boundary([&] {
     pindown_region*& result = result_slot(region);
-    result = wrap(checked(cache).acquire(request));
+    result = wrap(checked(cache).acquire(request)->offer);
   });
 }
 
@@ -23,55 +23,69 @@ int acquire_request(pindown_cache* cache, const Request& request, pindown_region
 }
 
 // The other bad arguments need no checks here: no region serves them.
-[[gnu::always_inline]] inline int acquire(pindown_cache* cache, const void* addr, size_t length, uint64_t delta,
-                                          unsigned access, pindown_region** region) {
+[[gnu::always_inline]] inline int acquire(pindown_cache* cache, const void* addr, size_t length,
+                                          uint64_t delta, unsigned access, pindown_region** region) {
   if (cache != nullptr && region != nullptr) [[likely]] {
-    const Cache::Candidate found = unwrap(cache)->hit(reinterpret_cast<uintptr_t>(addr), length, delta, access);
-    *region = wrap(found.region);
-    if (found.serves) [[likely]] return 0;
+    const Cache::Candidate found =
+        unwrap(cache)->hit(reinterpret_cast<uintptr_t>(addr), length, delta, access);
+    *region = wrap(found.offer);
+    if (found.serves) [[likely]]
+      return 0;
   }
   return acquire_slowly(cache, addr, length, access, region, delta);
 }
 
+Shape shape_of(const pindown_region* region) {
+  return region != nullptr ? unwrap(region)->region().shape() : Shape{};
+}
+
 }  // namespace
 
-int pindown_acquire(pindown_cache* cache, const void* addr, size_t length, unsigned access, pindown_region** region) {
+int pindown_acquire(pindown_cache* cache, const void* addr, size_t length, unsigned access,
+                    pindown_region** region) {
   return acquire(cache, addr, length, 0, access, region);
 }
 
-int pindown_acquire_iova(pindown_cache* cache, const void* addr, size_t length, uint64_t iova, unsigned access,
-                         pindown_region** region) {
+int pindown_acquire_iova(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
+                         unsigned access, pindown_region** region) {
   return acquire(cache, addr, length, iova - reinterpret_cast<uintptr_t>(addr), access, region);
 }
 
-int pindown_acquire_exact(pindown_cache* cache, const void* addr, size_t length, uint64_t iova, unsigned access,
-                          pindown_region** region) {
-  return acquire_request(cache, {addr, length, iova - reinterpret_cast<uintptr_t>(addr), access, true}, region);
+int pindown_acquire_exact(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
+                          unsigned access, pindown_region** region) {
+  return acquire_request(cache, {addr, length, iova - reinterpret_cast<uintptr_t>(addr), access, true},
+                         region);
 }
 
 void pindown_release(pindown_cache* cache, pindown_region* region) {
-  if (cache != nullptr && region != nullptr) [[likely]] unwrap(cache)->release(*unwrap(region));
+  if (cache != nullptr && region != nullptr) [[likely]]
+    unwrap(cache)->release(*unwrap(region));
 }
 
-void* pindown_region_handle(const pindown_region* region) { return region != nullptr ? unwrap(region)->handle : nullptr; }
-
-uint32_t pindown_region_lkey(const pindown_region* region) { return region != nullptr ? unwrap(region)->lkey : 0; }
-
-uint32_t pindown_region_rkey(const pindown_region* region) { return region != nullptr ? unwrap(region)->rkey : 0; }
-
-void* pindown_region_addr(const pindown_region* region) {
-  return region != nullptr ? unwrap(region)->range().pointer() : nullptr;
+void* pindown_region_handle(const pindown_region* region) {
+  return region != nullptr ? unwrap(region)->handle : nullptr;
 }
 
-size_t pindown_region_length(const pindown_region* region) { return region != nullptr ? unwrap(region)->range().size() : 0; }
+uint32_t pindown_region_lkey(const pindown_region* region) {
+  return region != nullptr ? unwrap(region)->lkey : 0;
+}
+
+uint32_t pindown_region_rkey(const pindown_region* region) {
+  return region != nullptr ? unwrap(region)->region().rkey : 0;
+}
+
+void* pindown_region_addr(const pindown_region* region) { return shape_of(region).range.pointer(); }
+
+size_t pindown_region_length(const pindown_region* region) { return shape_of(region).range.size(); }
 
 uint64_t pindown_region_iova(const pindown_region* region) {
-  return region != nullptr ? unwrap(region)->begin + unwrap(region)->delta : 0;
+  return shape_of(region).range.begin + shape_of(region).delta;
 }
 
-unsigned pindown_region_access(const pindown_region* region) { return region != nullptr ? unwrap(region)->access : 0; }
+unsigned pindown_region_access(const pindown_region* region) { return shape_of(region).access; }
 
-int pindown_cache_create(const pindown_backend* backend, const pindown_options* options, pindown_cache** cache) {
+int pindown_cache_create(const pindown_backend* backend, const pindown_options* options,
+                         pindown_cache** cache) {
   return c_boundary([&] {
     pindown_cache*& result = result_slot(cache);
     const auto callbacks = read_sized(backend, "pindown_backend", offsetof(pindown_backend, keys));

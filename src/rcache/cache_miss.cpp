@@ -15,7 +15,7 @@ bool out_of_room(int error) { return error == ENOMEM || error == ENOSPC; }
 auto serving(const Shape& wanted) {
   return [&wanted](const IntervalNode& node) {
     const auto& region = static_cast<const Region&>(node);
-    return grants(region.offer.load(std::memory_order_relaxed), wanted.access) && region.delta == wanted.delta;
+    return region.offer->grants(wanted.access) && region.delta == wanted.delta;
   };
 }
 
@@ -43,21 +43,24 @@ Region* Cache::acquire(const Request& request) {
   Lock lock = enter();
   Region* region = trusted ? hit_with_lock(wanted) : nullptr;
   if (region == nullptr) region = miss(lock, wanted, request, trusted);
-  holds_.widen_own_lane(ids_);
+  holds_.widen_own_lane(regions_.ids());
   return region;
 }
 
 Shape Cache::check(const Request& request) const {
   const Range pages = checked_pages(request.address, request.length);
   const uint64_t known = kRights | PINDOWN_ACCESS_RELAXED_ORDERING | backend_.modes;
-  if ((request.access & ~known) != 0) fail(EINVAL, "unknown access rights 0x", std::hex, request.access & ~known);
+  if ((request.access & ~known) != 0)
+    fail(EINVAL, "unknown access rights 0x", std::hex, request.access & ~known);
   const auto address = reinterpret_cast<uintptr_t>(request.address);
   const uint64_t iova = address + request.delta;
   if (request.delta % page_size() != 0) {
-    fail(EINVAL, "the iova 0x", std::hex, iova, " and the address ", request.address, " have different page offsets");
+    fail(EINVAL, "the iova 0x", std::hex, iova, " and the address ", request.address,
+         " have different page offsets");
   }
   if (pages_of(iova, request.length).empty()) {
-    fail(EINVAL, request.length, " bytes at iova 0x", std::hex, iova, " wrap around the device's address space");
+    fail(EINVAL, request.length, " bytes at iova 0x", std::hex, iova,
+         " wrap around the device's address space");
   }
   return {request.exact ? Range{address, address + request.length} : pages, request.delta, request.access};
 }
@@ -69,13 +72,15 @@ Region* Cache::hit_without_lock(const Shape& wanted) noexcept {
     return nullptr;
   }
   const Range range = wanted.range;
-  Region* region = table_.find(range.begin);
+  const Offer* hint = table_.find(range.begin);
+  Region* region = hint != nullptr ? &hint->region() : nullptr;
   if (region == nullptr || !region->range().contains(range) || !serving(wanted)(*region)) {
     region = static_cast<Region*>(tree_.find_container(range, kSteps, serving(wanted)));
   }
-  const Candidate candidate = hold(region, range.begin, range.size(), wanted.delta, wanted.access);
+  if (region == nullptr) return nullptr;
+  const Candidate candidate = hold(region->offer, range.begin, range.size(), wanted.delta, wanted.access);
   if (candidate.serves) return region;
-  if (candidate.region != nullptr) release(*region);
+  if (candidate.offer != nullptr) release(*candidate.offer);
   return nullptr;
 }
 
@@ -92,8 +97,10 @@ Region* Cache::miss(Lock& lock, const Shape& wanted, const Request& request, boo
   ++stats_.misses;
   Attempt attempt;
   if (may_merge) {
-    const Shape merged = plan_merge(tree_, wanted, request.bounds, (settings_.flags & PINDOWN_MERGE_RIGHTS) != 0);
-    if (!wanted.serves(merged) && fits(merged.pinned_bytes())) attempt = try_register(lock, merged, Purpose::merge);
+    const Shape merged =
+        plan_merge(tree_, wanted, request.bounds, (settings_.flags & PINDOWN_MERGE_RIGHTS) != 0);
+    if (!wanted.serves(merged) && fits(merged.pinned_bytes()))
+      attempt = try_register(lock, merged, Purpose::merge);
   }
   if (attempt.region == nullptr) {
     const size_t bytes = wanted.pinned_bytes();
@@ -104,8 +111,9 @@ Region* Cache::miss(Lock& lock, const Shape& wanted, const Request& request, boo
       const uint64_t held = too_many ? stats_.regions : stats_.bytes;
       ++stats_.failures;
       lock.unlock();
-      fail(ENOMEM, "cannot register ", bytes, " bytes: ", too_many ? "PINDOWN_MAX_REGIONS" : "PINDOWN_MAX_BYTES",
-           " is ", (too_many ? budget_.regions : budget_.bytes).most, ", and ", held, " are in use");
+      fail(ENOMEM, "cannot register ", bytes,
+           " bytes: ", too_many ? "PINDOWN_MAX_REGIONS" : "PINDOWN_MAX_BYTES", " is ",
+           (too_many ? budget_.regions : budget_.bytes).most, ", and ", held, " are in use");
     }
     attempt = try_register(lock, wanted, room && !request.exact ? Purpose::keep : Purpose::pass);
     if (!room && !request.exact) attempt.unkept = kOverBudget;
@@ -178,13 +186,14 @@ Cache::Attempt Cache::try_register(Lock& lock, const Shape& shape, Purpose purpo
 Region* Cache::new_region(const Shape& shape) noexcept {
   Region* region = regions_.take();
   if (region == nullptr) return nullptr;
-  if (region->end == 0) region->id = ids_++;  // a slot that has never been used
   region->begin = shape.range.begin;
   region->end = shape.range.end;
   region->delta = shape.delta;
   region->access = shape.access;
-  region->handle = nullptr;
-  region->lkey = region->rkey = 0;
+  region->offer->begin = shape.range.begin;
+  region->offer->units =
+      shape.delta == 0 ? std::min<size_t>(shape.range.size() >> Offer::kUnitBits, UINT32_MAX) : 0;
+  region->offer->lkey = region->rkey = 0;
   region->inherited = false;
   region->state = State::passing;
   ++region->locked_holds;
@@ -196,10 +205,11 @@ Region* Cache::new_region(const Shape& shape) noexcept {
 // Runs without the lock. Returns a positive errno.
 int Cache::pin(Region& region, bool may_evict) {
   const Shape shape = region.shape();
+  Offer& offer = *region.offer;
   for (uint64_t to_free = shape.pinned_bytes();; to_free = std::min(to_free, UINT64_MAX / 2) * 2) {
     backend_complaint() = nullptr;
     const int error = std::abs(backend_.pin(backend_.context, shape.range.pointer(), shape.range.size(),
-                                            shape.range.begin + shape.delta, shape.access, &region.handle));
+                                            shape.range.begin + shape.delta, shape.access, &offer.handle));
     if (error == 0) break;
     if (!may_evict || !out_of_room(error)) return error;
     Lock lock(mutex_);
@@ -210,7 +220,7 @@ int Cache::pin(Region& region, bool may_evict) {
     while (unpinning_ > 0 && stats_.unpins == unpins) nap(lock);
     if (stats_.unpins == unpins) return error;
   }
-  if (backend_.keys != nullptr) backend_.keys(backend_.context, region.handle, &region.lkey, &region.rkey);
+  if (backend_.keys != nullptr) backend_.keys(backend_.context, offer.handle, &offer.lkey, &region.rkey);
   return 0;
 }
 
@@ -219,13 +229,14 @@ void Cache::keep(Region& region) noexcept {
   constexpr uint64_t kSmallShare = 64;
   constexpr uint8_t kHeadStart = 4;
   const Shape shape = region.shape();
-  stats_.merges += end_overlapping(
-      shape.range, [&](const Region& other) { return other.state == State::live && shape.serves(other.shape()); });
+  stats_.merges += end_overlapping(shape.range, [&](const Region& other) {
+    return other.state == State::live && shape.serves(other.shape());
+  });
   region.state = State::live;
   region.lives = shape.pinned_bytes() <= budget_.bytes.most / kSmallShare ? kHeadStart : 0;
   region.hits_seen = holds_.usage(region).hits;
   clock_.push_back(region);
-  region.offer.store(shape.access, std::memory_order_release);
+  region.offer->access.store(static_cast<int32_t>(shape.access), std::memory_order_release);
   table_.publish(region, shape.range);
 }
 

@@ -29,7 +29,7 @@ void Cache::end(Region& region) noexcept {
     region.state = State::passing;
     return;
   }
-  region.offer.store(Region::kNoOffer, std::memory_order_relaxed);
+  region.offer->access.store(Offer::kWithdrawn, std::memory_order_relaxed);
   region.state = State::dead;
   ended_.splice(ended_.end(), clock_, clock_.iterator_to(region));
   table_.withdraw(region);
@@ -60,7 +60,7 @@ void Cache::unpin(Lock& lock, RegionList& idle) noexcept {
   ++unpinning_;
   lock.unlock();
   for (const Region& region : idle) {
-    if (!region.inherited) backend_.unpin(backend_.context, region.handle);
+    if (!region.inherited) backend_.unpin(backend_.context, region.offer->handle);
   }
   lock.lock();
   --unpinning_;
@@ -76,7 +76,7 @@ void Cache::recycle(Region& region) noexcept {
     stats_.bytes -= region.shape().pinned_bytes();
   }
   region.state = State::unused;
-  regions_.give(&region);
+  regions_.give(region);
 }
 
 void Cache::nap(Lock& lock) {
@@ -113,7 +113,8 @@ bool Cache::evict(uint64_t bytes, uint64_t regions) noexcept {
   uint64_t freed_bytes = 0;
   uint64_t freed_regions = 0;
   size_t patience = clock_.size() * (kMostLives + 1);  // hits could otherwise renew lives for ever
-  for (size_t held_in_a_row = 0; (freed_bytes < bytes || freed_regions < regions) && held_in_a_row < clock_.size();) {
+  for (size_t held_in_a_row = 0;
+       (freed_bytes < bytes || freed_regions < regions) && held_in_a_row < clock_.size();) {
     Region& region = clock_.front();
     const Holds::Usage usage = holds_.usage(region);
     held_in_a_row = usage.holds != 0 ? held_in_a_row + 1 : 0;
@@ -159,7 +160,7 @@ void Cache::release_locked(Region& region) noexcept {
     if (last) delete this;
     return;
   }
-  holds_.widen_own_lane(ids_);
+  holds_.widen_own_lane(regions_.ids());
   --region.locked_holds;
   bury_if_idle(lock, region);
 }

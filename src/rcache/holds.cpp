@@ -55,8 +55,10 @@ void Holds::widen_own_lane(uint32_t ids) noexcept {
   if (tallies == nullptr) return;
   for (uint32_t id = 0; id < lane.size; ++id) {
     // Skipping zeroes leaves untouched the pages of a thread that uses few regions.
-    if (const uint32_t taken = lane.tallies[id].taken) tallies[id].taken.store(taken, std::memory_order_relaxed);
-    if (const uint32_t given = lane.tallies[id].given) tallies[id].given.store(given, std::memory_order_relaxed);
+    if (const uint32_t taken = lane.tallies[id].taken)
+      tallies[id].taken.store(taken, std::memory_order_relaxed);
+    if (const uint32_t given = lane.tallies[id].given)
+      tallies[id].given.store(given, std::memory_order_relaxed);
   }
   if (lane.size == 0) in_use_[used_++] = &lane;
   lane.tallies = tallies;
@@ -73,11 +75,12 @@ void Holds::barrier() noexcept {
 
 Holds::Usage Holds::usage(const Region& region) const noexcept {
   Usage usage{region.locked_holds, 0};
+  const uint32_t id = region.offer->id;
   for (const Lane* lane : std::span(in_use_).first(used_)) {
-    if (region.id >= lane->size) continue;
+    if (id >= lane->size) continue;
     // In this order, so that a hit which takes and gives back is never seen as only giving.
-    const uint32_t given = lane->tallies[region.id].given.load(std::memory_order_acquire);
-    const uint32_t taken = lane->tallies[region.id].taken.load(std::memory_order_relaxed);
+    const uint32_t given = lane->tallies[id].given.load(std::memory_order_acquire);
+    const uint32_t taken = lane->tallies[id].taken.load(std::memory_order_relaxed);
     usage.holds += taken - given;
     usage.hits += taken;
   }

@@ -77,7 +77,8 @@ void IntervalTree::erase(IntervalNode& node) noexcept {
 // Boost offers no hook into its rotations. None is needed: after rebalancing, each node whose subtree
 // changed lies on the path from the lowest change to the root, or is a child of a node on that path.
 void IntervalTree::repair_from(IntervalNode* node) noexcept {
-  for (const IntervalNode* done = nullptr; node != &header_; done = node, node = NodeTraits::get_parent(node)) {
+  for (const IntervalNode* done = nullptr; node != &header_;
+       done = node, node = NodeTraits::get_parent(node)) {
     for (IntervalNode* child : {NodeTraits::get_left(node), NodeTraits::get_right(node)}) {
       if (child != done) recompute(child);
     }
@@ -85,6 +86,8 @@ void IntervalTree::repair_from(IntervalNode* node) noexcept {
   }
 }
 
-bool IntervalTree::valid() const { return black_height(NodeTraits::get_parent(&header_), kAllAddresses) >= 0; }
+bool IntervalTree::valid() const {
+  return black_height(NodeTraits::get_parent(&header_), kAllAddresses) >= 0;
+}
 
 }  // namespace pindown::detail

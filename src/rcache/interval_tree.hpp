@@ -43,7 +43,8 @@ class IntervalTree {
   template <typename Accept>
   IntervalNode* find_overlap(Range range, Accept accept) const {
     size_t steps = SIZE_MAX;
-    return search(header_.parent.load(std::memory_order_acquire), range.end - 1, range.begin + 1, accept, steps);
+    return search(header_.parent.load(std::memory_order_acquire), range.end - 1, range.begin + 1, accept,
+                  steps);
   }
 
   // A node that contains the range and that `accept` takes, within a number of steps. If nodes are never

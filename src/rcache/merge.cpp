@@ -18,7 +18,8 @@ bool rights_stay_put(const Shape& a, const Shape& b) {
 }  // namespace
 
 Shape plan_merge(const IntervalTree& tree, const Shape& wanted, Range bounds, bool spread_rights) noexcept {
-  const size_t longest = std::max(kAlwaysWorthIt, std::min(wanted.range.size(), SIZE_MAX / kGrowth) * kGrowth);
+  const size_t longest =
+      std::max(kAlwaysWorthIt, std::min(wanted.range.size(), SIZE_MAX / kGrowth) * kGrowth);
   Shape plan = wanted;
   tree.for_each_overlap(wanted.range, [&](const IntervalNode& node) {
     const auto& region = static_cast<const Region&>(node);

@@ -1,10 +1,8 @@
 #include "rcache/page_table.hpp"
 
-namespace pindown::detail {
+#include <utility>
 
-PageTable::Level PageTable::below(const Level& level, Node& node) {
-  return {node.entries.data(), kEntries, node.used, level.shift == kRootShift ? kMiddleShift : kLeafShift};
-}
+namespace pindown::detail {
 
 void PageTable::set(const Level& level, Entry& entry, uintptr_t value) {
   if (entry.load(std::memory_order_relaxed) == 0) ++level.used;
@@ -14,26 +12,33 @@ void PageTable::set(const Level& level, Entry& entry, uintptr_t value) {
 
 template <typename Visit>
 void PageTable::for_each_entry(const Level& level, Range part, Visit visit) {
-  for (uintptr_t index = part.begin >> level.shift; index <= (part.end - 1) >> level.shift; ++index) {
-    Entry& entry = level.entries[index & (level.count - 1)];
-    visit(entry, entry.load(std::memory_order_relaxed), Range{index << level.shift, (index + 1) << level.shift});
+  const uintptr_t size = uintptr_t{1} << kShift[level.depth];
+  for (uintptr_t at = part.begin & ~(size - 1); at < part.end; at += size) {
+    Entry& entry = level.entries[index(level.depth, at)];
+    visit(entry, entry.load(std::memory_order_relaxed), Range{at, at + size});
   }
 }
 
-void PageTable::publish(const Level& level, Region& region, Range part) noexcept {
+PageTable::Node* PageTable::new_node(size_t depth) noexcept {
+  if (Node*& reused = free_nodes_[depth]; reused != nullptr) return std::exchange(reused, reused->next_free);
+  return static_cast<Node*>(arena_.allocate(sizeof(Node) + kEntries[depth] * sizeof(Entry), alignof(Node)));
+}
+
+void PageTable::publish(const Level& level, const Region& region, Range part) noexcept {
+  const auto own = reinterpret_cast<uintptr_t>(region.offer);
   for_each_entry(level, part, [&](Entry& entry, uintptr_t value, Range span) {
-    if (is_node(value)) {
-      publish(below(level, node(value)), region, part.intersection(span));
-      return;
-    }
-    auto* rival = reinterpret_cast<Region*>(value);
-    if (rival == &region || (rival != nullptr && !rival->range().overlaps(span))) return;
-    if (rival == nullptr || (rival->range().contains(span) && region.range().contains(span))) {
+    if (value == own) return;
+    if (value == 0) return set(level, entry, own);
+    if (is_node(value)) return publish(level.below(node(value)), region, part.intersection(span));
+    const Region& rival = reinterpret_cast<Offer*>(value)->region();
+    if (!rival.range().overlaps(span)) return;
+    // At the last level both always contain the span.
+    if (rival.range().contains(span) && region.range().contains(span)) {
       // Hits look up their first byte, so the region that reaches furthest serves most of them.
-      if (rival == nullptr || region.end >= rival->end) set(level, entry, reinterpret_cast<uintptr_t>(&region));
-    } else if (Node* split = pool_below(level).take()) {
-      publish(below(level, *split), *rival, rival->range().intersection(span));
-      publish(below(level, *split), region, region.range().intersection(span));
+      if (region.end >= rival.end) set(level, entry, own);
+    } else if (Node* split = new_node(level.depth + 1)) {
+      publish(level.below(*split), rival, rival.range().intersection(span));
+      publish(level.below(*split), region, region.range().intersection(span));
       set(level, entry, reinterpret_cast<uintptr_t>(split) + 1);
     }
   });
@@ -41,12 +46,13 @@ void PageTable::publish(const Level& level, Region& region, Range part) noexcept
 
 void PageTable::withdraw(const Level& level, const Region& region, Range part) noexcept {
   for_each_entry(level, part, [&](Entry& entry, uintptr_t value, Range span) {
-    if (value == reinterpret_cast<uintptr_t>(&region)) set(level, entry, 0);
+    if (value == reinterpret_cast<uintptr_t>(region.offer)) set(level, entry, 0);
     if (!is_node(value)) return;
-    withdraw(below(level, node(value)), region, part.intersection(span));
-    if (node(value).used > 0) return;
+    Node& child = node(value);
+    withdraw(level.below(child), region, part.intersection(span));
+    if (child.used > 0) return;
     set(level, entry, 0);
-    pool_below(level).give(&node(value));
+    child.next_free = std::exchange(free_nodes_[level.depth + 1], &child);
   });
 }
 

@@ -20,8 +20,8 @@ Registry& registry = *new Registry;
 
 void add(pindown_stats& sum, const pindown_stats& one) {
   using Stats = pindown_stats;
-  for (const auto field : {&Stats::hits, &Stats::misses, &Stats::invalidations, &Stats::evictions, &Stats::merges,
-                           &Stats::uncached, &Stats::failures, &Stats::pins, &Stats::unpins,
+  for (const auto field : {&Stats::hits, &Stats::misses, &Stats::invalidations, &Stats::evictions,
+                           &Stats::merges, &Stats::uncached, &Stats::failures, &Stats::pins, &Stats::unpins,
                            &Stats::bytes_registered, &Stats::regions, &Stats::bytes}) {
     sum.*field += one.*field;
   }

@@ -16,9 +16,11 @@
 namespace pindown::detail {
 namespace {
 
-constexpr unsigned kFlags = PINDOWN_KEEP_SHARED | PINDOWN_MERGE_RIGHTS | PINDOWN_SOFT_BUDGET | PINDOWN_PROGRESS_THREAD;
-constexpr std::array<std::string_view, 5> kNames{"PINDOWN_MONITOR", "PINDOWN_MAX_BYTES", "PINDOWN_MAX_REGIONS",
-                                                 "PINDOWN_KEEP_SHARED", "PINDOWN_MERGE_RIGHTS"};
+constexpr unsigned kFlags =
+    PINDOWN_KEEP_SHARED | PINDOWN_MERGE_RIGHTS | PINDOWN_SOFT_BUDGET | PINDOWN_PROGRESS_THREAD;
+constexpr std::array<std::string_view, 5> kNames{"PINDOWN_MONITOR", "PINDOWN_MAX_BYTES",
+                                                 "PINDOWN_MAX_REGIONS", "PINDOWN_KEEP_SHARED",
+                                                 "PINDOWN_MERGE_RIGHTS"};
 
 std::string tidy(std::string_view name, std::string_view text) {
   constexpr size_t kLongest = 100;
@@ -78,7 +80,8 @@ uint64_t parse_limit(std::string_view name, std::string_view text, Unit unit) {
   }
   const bool says_bytes = unit == Unit::bytes && (suffix == "b" || suffix == "bytes");
   if (!suffix.empty() && !says_bytes) refuse(name, text, advice);
-  if (number < 1) refuse(name, text, "write 'unlimited' for no limit, or PINDOWN_MONITOR=none to keep nothing");
+  if (number < 1)
+    refuse(name, text, "write 'unlimited' for no limit, or PINDOWN_MONITOR=none to keep nothing");
   if (number >= 0x1p63) refuse(name, text, "that is too large, so write 'unlimited'");
   return static_cast<uint64_t>(number);
 }
@@ -100,13 +103,15 @@ bool parse_switch(std::string_view name, std::string_view text) {
 
 pindown_options read_settings(const pindown_options* options) {
   pindown_options set = options != nullptr ? read_sized(options, "pindown_options") : pindown_options{};
-  if (set.monitor > PINDOWN_MONITOR_NONE) fail(EINVAL, "pindown_options.monitor is ", set.monitor, ", which is unknown");
+  if (set.monitor > PINDOWN_MONITOR_NONE)
+    fail(EINVAL, "pindown_options.monitor is ", set.monitor, ", which is unknown");
   if ((set.flags & ~kFlags) != 0) {
     fail(EINVAL, "pindown_options.flags has unknown bits 0x", std::hex, set.flags & ~kFlags);
   }
   refuse_misspelt_names();
   if (set.monitor == 0) set.monitor = from_environment("PINDOWN_MONITOR", "auto", parse_monitor);
-  if (set.max_bytes == 0) set.max_bytes = from_environment("PINDOWN_MAX_BYTES", "auto", parse_limit, Unit::bytes);
+  if (set.max_bytes == 0)
+    set.max_bytes = from_environment("PINDOWN_MAX_BYTES", "auto", parse_limit, Unit::bytes);
   if (set.max_regions == 0) {
     set.max_regions = from_environment("PINDOWN_MAX_REGIONS", "auto", parse_limit, Unit::count);
   }

@@ -22,12 +22,14 @@ struct pindown_uring {
     if (ring_ == nullptr) {
       constexpr unsigned kQueueDepth = 64;
       if (const int result = io_uring_queue_init(kQueueDepth, &own_storage_, 0); result < 0) {
-        fail(-result, "io_uring_setup: ", errno_text(-result), " (see kernel.io_uring_disabled and the seccomp profile)");
+        fail(-result, "io_uring_setup: ", errno_text(-result),
+             " (see kernel.io_uring_disabled and the seccomp profile)");
       }
       own_ring_.reset(ring_ = &own_storage_);
     }
     if (const int result = io_uring_register_buffers_sparse(ring_, slots); result < 0) {
-      fail_errno(-result, "cannot register a table of fixed buffers (it needs Linux 5.19, and a ring that has none)");
+      fail_errno(-result,
+                 "cannot register a table of fixed buffers (it needs Linux 5.19, and a ring that has none)");
     }
   }
   pindown_uring(const pindown_uring&) = delete;
@@ -39,16 +41,23 @@ struct pindown_uring {
   [[nodiscard]] io_uring* ring() const { return ring_; }
 
   // A handle is its slot plus one, so that none is null.
-  static uint32_t slot_of(void* handle) { return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(handle) - 1); }
+  static uint32_t slot_of(void* handle) {
+    return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(handle) - 1);
+  }
 
   pindown_backend backend() {
     pindown_backend backend{};
     backend.context = this;
-    backend.pin = [](void* self, void* addr, size_t length, uint64_t iova, unsigned /*access*/, void** handle) {
+    backend.pin = [](void* self, void* addr, size_t length, uint64_t iova, unsigned /*access*/,
+                     void** handle) {
       return static_cast<pindown_uring*>(self)->pin({addr, length}, iova, *handle);
     };
-    backend.unpin = [](void* self, void* handle) { static_cast<pindown_uring*>(self)->unpin(slot_of(handle)); };
-    backend.keys = [](void* /*self*/, void* handle, uint32_t* lkey, uint32_t* /*rkey*/) { *lkey = slot_of(handle); };
+    backend.unpin = [](void* self, void* handle) {
+      static_cast<pindown_uring*>(self)->unpin(slot_of(handle));
+    };
+    backend.keys = [](void* /*self*/, void* handle, uint32_t* lkey, uint32_t* /*rkey*/) {
+      *lkey = slot_of(handle);
+    };
     backend.max_regions = slots_;
     return backend;
   }
@@ -61,7 +70,8 @@ struct pindown_uring {
 
   int pin(iovec buffer, uint64_t iova, void*& handle) {
     if (getpid() != owner_) return refuse(ECHILD, "the ring is the parent process's, so make a new one");
-    if (iova != reinterpret_cast<uintptr_t>(buffer.iov_base)) return refuse(EOPNOTSUPP, "io_uring has no iova");
+    if (iova != reinterpret_cast<uintptr_t>(buffer.iov_base))
+      return refuse(EOPNOTSUPP, "io_uring has no iova");
     if (buffer.iov_len > kLargestBuffer) return refuse(E2BIG, "a fixed buffer is 1 GiB at most");
     std::unique_lock locked(mutex_);
     if (free_.empty()) return refuse(ENOSPC, "every slot for a fixed buffer is held");
@@ -75,7 +85,8 @@ struct pindown_uring {
       return 0;
     }
     give(slot);
-    return result == -EFAULT ? refuse(EFAULT, "io_uring pins only memory that is mapped and writable") : result;
+    return result == -EFAULT ? refuse(EFAULT, "io_uring pins only memory that is mapped and writable")
+                             : result;
   }
 
   void unpin(uint32_t slot) {
@@ -83,7 +94,9 @@ struct pindown_uring {
     give(slot);
   }
 
-  int update(uint32_t slot, iovec buffer) { return io_uring_register_buffers_update_tag(ring_, slot, &buffer, nullptr, 1); }
+  int update(uint32_t slot, iovec buffer) {
+    return io_uring_register_buffers_update_tag(ring_, slot, &buffer, nullptr, 1);
+  }
 
   void give(uint32_t slot) {
     const std::lock_guard locked(mutex_);

@@ -31,7 +31,8 @@ void keys(void* /*pd*/, void* handle, uint32_t* lkey, uint32_t* rkey) {
 // while rdma-core 44 goes on hiding pages. So ask for an impossible page to be hidden, which fails only if
 // libibverbs tries. After the first registration the answer cannot change.
 const char* why_not_keep(void* /*pd*/) {
-  static const bool hides_pages = ibv_dontfork_range(reinterpret_cast<void*>(UINTPTR_MAX / 2 + 1), page_size()) != 0;
+  static const bool hides_pages =
+      ibv_dontfork_range(reinterpret_cast<void*>(UINTPTR_MAX / 2 + 1), page_size()) != 0;
   return hides_pages ? "ibv_fork_init is in force (Linux 5.12 and later do not need it)" : nullptr;
 }
 
@@ -42,7 +43,8 @@ int pindown_verbs_backend(ibv_pd* pd, pindown_backend* backend) {
     require(pd, "the protection domain");
     ibv_device_attr device{};
     if (const int error = ibv_query_device(pd->context, &device)) fail_errno(error, "ibv_query_device");
-    const pindown_backend verbs{0, pd, pin, unpin, keys, why_not_keep, static_cast<uint64_t>(device.max_mr), 0};
+    const pindown_backend verbs{0, pd, pin, unpin, keys, why_not_keep, static_cast<uint64_t>(device.max_mr),
+                                0};
     write_sized(verbs, backend, "pindown_backend", offsetof(pindown_backend, keys));
   });
 }
