@@ -7,6 +7,7 @@ add_library(pindown_objects OBJECT
   notify/entry_patch.cpp
   notify/hooks.cpp
   notify/mappings.cpp
+  notify/module_subscription.cpp
   notify/monitor.cpp
   notify/monitor_watches.cpp
   notify/range_set.cpp
@@ -25,8 +26,12 @@ add_library(pindown_objects OBJECT
   rcache/progress_thread.cpp
   rcache/registry.cpp
   rcache/settings.cpp
+  rcache/space.cpp
   transport/uring.cpp
-  transport/verbs.cpp)
+  transport/verbs.cpp
+  watch/monitor_api.cpp
+  watch/verbs_monitor.cpp
+  watch/watch_list.cpp)
 target_include_directories(pindown_objects PUBLIC . ../include)
 target_compile_definitions(pindown_objects PRIVATE PINDOWN_VERSION="${PROJECT_VERSION}")
 target_compile_options(pindown_objects PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
@@ -42,3 +47,14 @@ target_link_options(pindown PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libpindown.map LINKER:-z,nodelete LINKER:-z,now)
 set_target_properties(pindown PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libpindown.map)
+
+add_library(pindown_wire INTERFACE)
+target_include_directories(pindown_wire INTERFACE . ../include)
+target_link_libraries(pindown_wire INTERFACE PkgConfig::verbs PkgConfig::uring Threads::Threads)
+
+add_library(pindown_check STATIC check/page_changes.cpp check/trial.cpp)
+target_link_libraries(pindown_check PUBLIC pindown_wire)
+
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(notify/module)
+endif()

@@ -182,6 +182,10 @@ int pindown_cache_stats(pindown_cache* cache, pindown_stats* stats);
  * the reason are the largest or latest among them. A forked child counts from zero. */
 int pindown_process_stats(pindown_stats* stats);
 
+/* Sets one field from text, by the rules of the setting with that name: "PINDOWN_MAX_BYTES" and "512M", say.
+ * Blank text changes nothing. -EINVAL: an unknown name or a bad value. */
+int pindown_options_set(pindown_options* options, const char* name, const char* value);
+
 /* Reads the settings as pindown_cache_create would, and replaces each default or automatic field with
  * its value, save for an automatic monitor. */
 int pindown_options_resolve(pindown_options* options);

@@ -49,6 +49,10 @@ struct Options {
   uint64_t max_bytes = 0;
   uint64_t max_regions = 0;
   uint64_t local_ranks = 0;
+
+  [[nodiscard]] pindown_options plain() const noexcept {
+    return {sizeof(pindown_options), monitor, flags, max_bytes, max_regions, local_ranks};
+  }
 };
 
 // How to register, where the usual way will not do.
@@ -79,6 +83,12 @@ T sized() {
   T value{};
   value.struct_size = sizeof(T);
   return value;
+}
+
+inline Stats stats_of(pindown_cache* cache) {
+  auto stats = sized<Stats>();
+  check(pindown_cache_stats(cache, &stats));
+  return stats;
 }
 
 }  // namespace internal
@@ -204,18 +214,13 @@ class Cache {
     internal::check(pindown_cache_fd(get(), &fd));
     return fd;
   }
-  [[nodiscard]] Stats stats() {
-    auto stats = internal::sized<Stats>();
-    internal::check(pindown_cache_stats(get(), &stats));
-    return stats;
-  }
+  [[nodiscard]] Stats stats() { return internal::stats_of(get()); }
 
   [[nodiscard]] pindown_cache* get() const noexcept { return cache_.get(); }
 
  private:
   int create(const pindown_backend& backend, const Options& options) noexcept {
-    const pindown_options plain{sizeof(plain),     options.monitor,     options.flags,
-                                options.max_bytes, options.max_regions, options.local_ranks};
+    const pindown_options plain = options.plain();
     pindown_cache* cache = nullptr;
     const int status = pindown_cache_create(&backend, &plain, &cache);
     cache_.reset(cache);

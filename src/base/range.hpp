@@ -45,5 +45,7 @@ inline Range pages_of(const void* address, size_t length) noexcept {
 
 // As pages_of, for a caller's arguments: throws an Error that says what is wrong with them.
 Range checked_pages(const void* address, size_t length);
+// Throws unless a device can have these bytes at this address.
+void check_iova(const void* address, size_t length, uint64_t iova);
 
 }  // namespace pindown::detail

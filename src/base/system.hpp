@@ -1,6 +1,7 @@
 // System calls that bypass libc, and owners of what they return. All of it is safe beneath malloc.
 #pragma once
 
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -51,6 +52,14 @@ class Descriptor {
   explicit operator bool() const { return fd_ >= 0; }
   [[nodiscard]] int get() const { return fd_; }
   int release() { return std::exchange(fd_, -1); }
+
+  // Shows whether the program has closed the descriptor, or reused its number.
+  using Identity = std::pair<dev_t, ino_t>;
+  [[nodiscard]] Identity identity() const noexcept {
+    struct stat status {};
+    raw_syscall(SYS_fstat, fd_, &status);
+    return {status.st_dev, status.st_ino};
+  }
 
   template <typename Argument>
   long ioctl(unsigned long request, Argument argument) const noexcept {

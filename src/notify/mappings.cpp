@@ -20,9 +20,12 @@ struct MapQuery {
 };
 constexpr unsigned long kMapQuery = _IOWR('f', 17, MapQuery);
 constexpr uint64_t kCoveringOrNext = 0x10;
+constexpr uint64_t kReadOrWrite = 0x03;
 constexpr uint64_t kShared = 0x08;
 
-Backing classify(bool shared, bool has_file, std::string_view name) {
+// GPU runtimes reserve the addresses of device memory with mappings that allow no access.
+Backing classify(bool accessible, bool shared, bool has_file, std::string_view name) {
+  if (!accessible) return Backing::special;
   if (!has_file) return name.starts_with("[v") ? Backing::special : Backing::anonymous;
   const bool zero = name == "/dev/zero" || name == "/dev/zero (deleted)";
   if (zero || name == "/anon_hugepage (deleted)") return shared ? Backing::shared : Backing::anonymous;
@@ -81,7 +84,8 @@ std::optional<Mapping> parse_maps_line(std::string_view line) noexcept {
       inode.empty()) {
     return std::nullopt;
   }
-  return Mapping{range, classify(permissions[3] != 'p', inode != "0" || device != "00:00", line)};
+  return Mapping{range, classify(!permissions.starts_with("--"), permissions[3] != 'p',
+                                 inode != "0" || device != "00:00", line)};
 }
 
 Mappings::Mappings() : maps_(open("/proc/self/maps", O_RDONLY | O_CLOEXEC)) {
@@ -101,7 +105,9 @@ std::optional<Mapping> Mappings::at_or_after(uintptr_t address) noexcept {
     if (result == 0) {
       const bool has_file = query.inode != 0 || query.major != 0 || query.minor != 0;
       const std::string_view text(name.data(), query.name_size > 0 ? query.name_size - 1 : 0);
-      return Mapping{{query.begin, query.end}, classify((query.permissions & kShared) != 0, has_file, text)};
+      return Mapping{{query.begin, query.end},
+                     classify((query.permissions & kReadOrWrite) != 0, (query.permissions & kShared) != 0,
+                              has_file, text)};
     }
     if (result == -ENOENT) return std::nullopt;
     can_query_ = result == -ENAMETOOLONG;

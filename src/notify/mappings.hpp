@@ -13,7 +13,7 @@ enum class Backing : uint8_t {
   anonymous,     // private, so only this process's own calls change it
   private_file,  // truncation takes even the copied pages away
   shared,        // other processes change it too
-  special,       // a device, a System V segment or the kernel's own
+  special,       // a device's, a System V segment, the kernel's own, or one that allows no access
 };
 
 struct Mapping {

@@ -3,7 +3,7 @@
 #include <cstdio>
 
 #include "base/error.hpp"
-#include "notify/subscription.hpp"
+#include "notify/module_subscription.hpp"
 #include "notify/user_subscription.hpp"
 
 namespace pindown::detail {
@@ -11,7 +11,7 @@ namespace {
 
 SubscriptionPtr start(SubscriptionOptions options, pindown_monitor_kind kind) {
   options.kind = kind;
-  if (kind == PINDOWN_MONITOR_MODULE) fail(ENODEV, "this build has no kernel module");
+  if (kind == PINDOWN_MONITOR_MODULE) return SubscriptionPtr(new ModuleSubscription(options.mirror));
   return SubscriptionPtr(new UserSubscription(options));
 }
 

@@ -27,7 +27,8 @@ struct Refusal {
   const char* reason;
 };
 inline constexpr Refusal kUnmapped{EFAULT, "no mapping backs the range"};
-inline constexpr Refusal kSpecial{EOPNOTSUPP, "the range is a device's mapping or a System V segment"};
+inline constexpr Refusal kSpecial{EOPNOTSUPP,
+                                  "the range is a device's mapping, a System V segment or inaccessible"};
 inline constexpr Refusal kShared{EOPNOTSUPP,
                                  "the range is a shared or file mapping, which only the module sees"};
 inline constexpr Refusal kChanging{EAGAIN, "the range was changing at that moment"};
@@ -83,6 +84,11 @@ struct SubscriptionOptions {
   pindown_monitor_kind kind = PINDOWN_MONITOR_AUTO;
   bool keep_shared = false;
   uint64_t* mirror = nullptr;  // a word of the caller's that moves with the counter
+
+  static SubscriptionOptions from(const pindown_options& settings, uint64_t* mirror = nullptr) {
+    return {static_cast<pindown_monitor_kind>(settings.monitor), (settings.flags & PINDOWN_KEEP_SHARED) != 0,
+            mirror};
+  }
 };
 
 // Throws if a monitor that was asked for by name cannot start.

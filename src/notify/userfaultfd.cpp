@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "base/error.hpp"
 
@@ -29,12 +28,6 @@ Descriptor open_userfaultfd() {
        " (allow the system call in the seccomp profile, or give access to /dev/userfaultfd)");
 }
 
-std::pair<dev_t, ino_t> identity_of(const Descriptor& fd) {
-  struct stat status {};
-  raw_syscall(SYS_fstat, fd.get(), &status);
-  return {status.st_dev, status.st_ino};
-}
-
 }  // namespace
 
 Userfaultfd::Userfaultfd() {
@@ -46,7 +39,7 @@ Userfaultfd::Userfaultfd() {
     if (result == 0) break;
   }
   if (result != 0) fail_errno(static_cast<int>(-result), "userfaultfd does not report unmaps here");
-  identity_ = identity_of(fd_);
+  identity_ = fd_.identity();
 
   // The flag that wipes this page also keeps the kernel from joining it to the program's mappings.
   probe_page_ = pages_of(map_pages_wiped_on_fork(page_size()), 1);
@@ -103,6 +96,6 @@ void Userfaultfd::close() noexcept {
   fd_ = Descriptor();
 }
 
-bool Userfaultfd::still_ours() const noexcept { return identity_of(fd_) == identity_; }
+bool Userfaultfd::still_ours() const noexcept { return fd_.identity() == identity_; }
 
 }  // namespace pindown::detail

@@ -1,9 +1,6 @@
 // A userfaultfd that reports unmaps, moves and discards. It write-protects nothing, so it sees no fault.
 #pragma once
 
-#include <sys/types.h>
-
-#include <atomic>
 #include <optional>
 
 #include "base/system.hpp"
@@ -37,7 +34,7 @@ class Userfaultfd {
   [[nodiscard]] bool still_ours() const noexcept;
 
   Descriptor fd_;
-  std::pair<dev_t, ino_t> identity_;
+  Descriptor::Identity identity_;
   Range probe_page_;
 };
 

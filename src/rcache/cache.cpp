@@ -5,18 +5,10 @@
 #include "rcache/registry.hpp"
 
 namespace pindown::detail {
-namespace {
-
-SubscriptionPtr subscribe_with(const pindown_options& settings) {
-  return subscribe(
-      {static_cast<pindown_monitor_kind>(settings.monitor), (settings.flags & PINDOWN_KEEP_SHARED) != 0});
-}
-
-}  // namespace
 
 Cache::Cache(const pindown_backend& backend, const pindown_options& settings)
     : backend_(backend), settings_(settings), budget_(settings, backend.max_regions) {
-  adopt(subscribe_with(settings_));
+  adopt(subscribe(SubscriptionOptions::from(settings_)));
 }
 
 Cache* Cache::create(const pindown_backend& backend, const pindown_options& settings) {
@@ -51,7 +43,7 @@ void Cache::start_progress_thread() {
 // Takes the lock, with the regions that changes have ended already unpinned.
 Cache::Lock Cache::enter() {
   if (subscription().inherited()) {
-    SubscriptionPtr fresh = subscribe_with(settings_);
+    SubscriptionPtr fresh = subscribe(SubscriptionOptions::from(settings_));
     Lock lock(mutex_);
     if (disown_if_forked()) {
       adopt(std::move(fresh));
@@ -99,12 +91,36 @@ pindown_stats Cache::stats() noexcept {
   return stats;
 }
 
+bool Cache::consistent() {
+  const Lock lock(mutex_);
+  bool agree = tree_.valid() && ended_.empty();
+  size_t live = 0;
+  uint64_t bytes = 0;
+  tree_.for_each_overlap(kAllAddresses, [&](const IntervalNode& node) {
+    const auto& region = static_cast<const Region&>(node);
+    const Offer* hint = table_.find(region.begin);
+    if (region.state == State::live) {
+      ++live;
+      agree = agree && !region.offer->withdrawn() && hint != nullptr && !hint->withdrawn();
+    } else {
+      agree = agree && region.state == State::pending && region.offer->withdrawn();
+    }
+    bytes += region.range().size();
+  });
+  return agree && live == clock_.size() && live + dead_.size() <= stats_.regions && bytes <= stats_.bytes;
+}
+
 void Cache::destroy() noexcept {
   if (!subscription().inherited()) progress_thread_.reset();
   Lock lock(mutex_);
-  if (!disown_if_forked()) catch_up();  // so that the last invalidations are counted
+  if (!disown_if_forked()) {
+    catch_up();  // so that the last invalidations are counted
+    // The module's watches would otherwise last while a forked child has the device open.
+    end_overlapping(kAllAddresses, [](const Region&) { return true; });
+    for (Region& region : ended_)
+      subscription().unwatch(region.range(), reinterpret_cast<uintptr_t>(&region), *this);
+  }
   dead_.splice(dead_.end(), ended_);
-  dead_.splice(dead_.end(), clock_);
   stats_.unpins += std::exchange(stats_.regions, 0);
   stats_.bytes = 0;
   lock.unlock();

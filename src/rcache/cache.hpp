@@ -54,6 +54,8 @@ class Cache final : private Subscriber {
   void progress();
   int descriptor();
   pindown_stats stats() noexcept;
+  // Whether the tree, the clock, the table and the budget agree. For tests.
+  bool consistent();
 
   // Held across a fork, so that the child finds the cache whole.
   std::mutex& mutex() { return mutex_; }
@@ -118,6 +120,7 @@ class Cache final : private Subscriber {
   size_t end_overlapping(Range range, Choose choose) noexcept;
   [[nodiscard]] bool fits(size_t bytes) const noexcept;
   bool make_room(Lock& lock, size_t bytes);
+  [[nodiscard]] uint32_t lives_for_a_use(const Region& region) const noexcept;
   bool evict(uint64_t bytes, uint64_t regions) noexcept;
   void reap(Lock& lock) noexcept;
   void unpin(Lock& lock, RegionList& idle) noexcept;

@@ -133,6 +133,16 @@ int pindown_process_stats(pindown_stats* stats) {
   return c_boundary([&] { write_sized(process_stats(), stats, "pindown_stats"); });
 }
 
+int pindown_options_set(pindown_options* options, const char* name, const char* value) {
+  return c_boundary([&] {
+    require(name, "the name");
+    require(value, "the value");
+    pindown_options changed = read_sized(options, "pindown_options");
+    apply_setting(changed, name, value);
+    write_sized(changed, options, "pindown_options");
+  });
+}
+
 int pindown_options_resolve(pindown_options* options) {
   return c_boundary([&] {
     require(options, "pindown_options");

@@ -53,15 +53,7 @@ Shape Cache::check(const Request& request) const {
   if ((request.access & ~known) != 0)
     fail(EINVAL, "unknown access rights 0x", std::hex, request.access & ~known);
   const auto address = reinterpret_cast<uintptr_t>(request.address);
-  const uint64_t iova = address + request.delta;
-  if (request.delta % page_size() != 0) {
-    fail(EINVAL, "the iova 0x", std::hex, iova, " and the address ", request.address,
-         " have different page offsets");
-  }
-  if (pages_of(iova, request.length).empty()) {
-    fail(EINVAL, request.length, " bytes at iova 0x", std::hex, iova,
-         " wrap around the device's address space");
-  }
+  check_iova(request.address, request.length, address + request.delta);
   return {request.exact ? Range{address, address + request.length} : pages, request.delta, request.access};
 }
 
@@ -225,15 +217,12 @@ int Cache::pin(Region& region, bool may_evict) {
 }
 
 void Cache::keep(Region& region) noexcept {
-  // A region that is small beside the budget gets time to be hit before a stream of large ones pushes it out.
-  constexpr uint64_t kSmallShare = 64;
-  constexpr uint8_t kHeadStart = 4;
   const Shape shape = region.shape();
   stats_.merges += end_overlapping(shape.range, [&](const Region& other) {
     return other.state == State::live && shape.serves(other.shape());
   });
   region.state = State::live;
-  region.lives = shape.pinned_bytes() <= budget_.bytes.most / kSmallShare ? kHeadStart : 0;
+  region.lives = static_cast<uint8_t>(lives_for_a_use(region) - 1);
   region.hits_seen = holds_.usage(region).hits;
   clock_.push_back(region);
   region.offer->access.store(static_cast<int32_t>(shape.access), std::memory_order_release);

@@ -107,7 +107,13 @@ bool Cache::make_room(Lock& lock, size_t bytes) {
   return !hopeless;
 }
 
-// A clock whose regions earn a life for each hit. Returns whether it ended any.
+// Evicting a region that is small beside the budget frees little, so a stream of large ones should not.
+uint32_t Cache::lives_for_a_use(const Region& region) const noexcept {
+  constexpr uint64_t kSmallShare = 64;
+  return region.range().size() <= budget_.bytes.most / kSmallShare ? 5 : 1;
+}
+
+// A clock whose regions earn lives by their hits. Returns whether it ended any.
 bool Cache::evict(uint64_t bytes, uint64_t regions) noexcept {
   constexpr uint32_t kMostLives = 8;
   uint64_t freed_bytes = 0;
@@ -119,8 +125,8 @@ bool Cache::evict(uint64_t bytes, uint64_t regions) noexcept {
     const Holds::Usage usage = holds_.usage(region);
     held_in_a_row = usage.holds != 0 ? held_in_a_row + 1 : 0;
     if (usage.holds == 0) {
-      const uint32_t earned = std::min(usage.hits - std::exchange(region.hits_seen, usage.hits), kMostLives);
-      const uint32_t lives = std::min(region.lives + earned, kMostLives);
+      const uint32_t hits = std::min(usage.hits - std::exchange(region.hits_seen, usage.hits), kMostLives);
+      const uint32_t lives = std::min(region.lives + hits * lives_for_a_use(region), kMostLives);
       if (lives == 0 || patience == 0) {
         freed_bytes += region.range().size();
         ++freed_regions;

@@ -1,9 +1,11 @@
 #include "rcache/settings.hpp"
 
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <array>
 #include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/predicate.hpp>
 #include <boost/algorithm/string/trim.hpp>
 #include <charconv>
 #include <cmath>
@@ -33,26 +35,25 @@ std::string tidy(std::string_view name, std::string_view text) {
   fail(EINVAL, name, " is ", std::quoted(text), "; ", advice);
 }
 
-// Other PINDOWN_ variables are left alone, as sites use them for paths. One that begins like a setting
-// is a slip that would otherwise do nothing.
-void refuse_misspelt_names() {
+// Other PINDOWN_ variables are left alone, as sites use them for paths. One that begins like a setting, in
+// any letter case, counts as one, so that a slip is reported and does not just do nothing.
+bool resembles_a_setting(std::string_view name) {
   constexpr size_t kStem = std::string_view("PINDOWN_MAX").size();
-  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable) {
-    const std::string_view entry = *variable;
-    const std::string_view name = entry.substr(0, entry.find('='));
-    const auto resembles = [&](std::string_view known) { return name.starts_with(known.substr(0, kStem)); };
-    if (std::ranges::any_of(kNames, resembles) && std::ranges::count(kNames, name) == 0) {
-      fail(EINVAL, name, " is not a setting; there are ", kNames[0], ", ", kNames[1], ", ", kNames[2], ", ",
-           kNames[3], " and ", kNames[4]);
-    }
-  }
+  return std::ranges::any_of(kNames, [&](std::string_view known) {
+    return boost::istarts_with(name, known.substr(0, kStem), std::locale::classic());
+  });
 }
 
-// A blank value counts as unset.
-template <typename Parse, typename... Extra>
-auto from_environment(const char* name, const char* otherwise, Parse parse, Extra... extra) {
-  const char* text = secure_getenv(name);
-  return parse(name, text == nullptr || tidy(name, text).empty() ? otherwise : text, extra...);
+// A privileged program does not trust its environment.
+pindown_options from_environment() {
+  pindown_options set{sizeof(set), PINDOWN_MONITOR_AUTO, 0, PINDOWN_AUTO, PINDOWN_AUTO, 1};
+  if (getauxval(AT_SECURE) != 0) return set;
+  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable) {
+    const std::string_view entry = *variable;
+    const size_t equals = entry.find('=');
+    if (resembles_a_setting(entry)) apply_setting(set, entry.substr(0, equals), entry.substr(equals + 1));
+  }
+  return set;
 }
 
 }  // namespace
@@ -101,6 +102,22 @@ bool parse_switch(std::string_view name, std::string_view text) {
   refuse(name, text, "give yes or no");
 }
 
+void apply_setting(pindown_options& options, std::string_view name, std::string_view text) {
+  if (std::ranges::count(kNames, name) == 0) {
+    fail(EINVAL, name, " is not a setting; there are ", kNames[0], ", ", kNames[1], ", ", kNames[2], ", ",
+         kNames[3], " and ", kNames[4]);
+  }
+  if (tidy(name, text).empty()) return;
+  const auto set_flag = [&](unsigned flag) {
+    options.flags = parse_switch(name, text) ? options.flags | flag : options.flags & ~flag;
+  };
+  if (name == "PINDOWN_MONITOR") options.monitor = parse_monitor(name, text);
+  if (name == "PINDOWN_MAX_BYTES") options.max_bytes = parse_limit(name, text, Unit::bytes);
+  if (name == "PINDOWN_MAX_REGIONS") options.max_regions = parse_limit(name, text, Unit::count);
+  if (name == "PINDOWN_KEEP_SHARED") set_flag(PINDOWN_KEEP_SHARED);
+  if (name == "PINDOWN_MERGE_RIGHTS") set_flag(PINDOWN_MERGE_RIGHTS);
+}
+
 pindown_options read_settings(const pindown_options* options) {
   pindown_options set = options != nullptr ? read_sized(options, "pindown_options") : pindown_options{};
   if (set.monitor > PINDOWN_MONITOR_NONE)
@@ -108,15 +125,11 @@ pindown_options read_settings(const pindown_options* options) {
   if ((set.flags & ~kFlags) != 0) {
     fail(EINVAL, "pindown_options.flags has unknown bits 0x", std::hex, set.flags & ~kFlags);
   }
-  refuse_misspelt_names();
-  if (set.monitor == 0) set.monitor = from_environment("PINDOWN_MONITOR", "auto", parse_monitor);
-  if (set.max_bytes == 0)
-    set.max_bytes = from_environment("PINDOWN_MAX_BYTES", "auto", parse_limit, Unit::bytes);
-  if (set.max_regions == 0) {
-    set.max_regions = from_environment("PINDOWN_MAX_REGIONS", "auto", parse_limit, Unit::count);
-  }
-  if (from_environment("PINDOWN_KEEP_SHARED", "no", parse_switch)) set.flags |= PINDOWN_KEEP_SHARED;
-  if (from_environment("PINDOWN_MERGE_RIGHTS", "no", parse_switch)) set.flags |= PINDOWN_MERGE_RIGHTS;
+  const pindown_options environment = from_environment();
+  if (set.monitor == 0) set.monitor = environment.monitor;
+  if (set.max_bytes == 0) set.max_bytes = environment.max_bytes;
+  if (set.max_regions == 0) set.max_regions = environment.max_regions;
+  set.flags |= environment.flags;
   set.local_ranks = std::max<uint64_t>(set.local_ranks, 1);
   return set;
 }

@@ -1,11 +1,15 @@
 // Pins memory as io_uring fixed buffers.
 #include <liburing.h>
 #include <pindown/uring.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <numeric>
+#include <thread>
 #include <vector>
 
 #include "base/sized_struct.hpp"
@@ -63,6 +67,14 @@ struct pindown_uring {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  // Before Linux 6.4 a buffer stays pinned, and charged to RLIMIT_MEMLOCK, for a second after its removal.
+  static bool kernel_unpins_late() {
+    utsname system{};
+    return uname(&system) == 0 && strverscmp(system.release, "6.4") < 0;
+  }
+
   static int refuse(int error, const char* complaint) {
     backend_complaint() = complaint;
     return -error;
@@ -79,7 +91,11 @@ struct pindown_uring {
     free_.pop_back();
     locked.unlock();
 
-    const int result = update(slot, buffer);
+    int result = update(slot, buffer);
+    while (result == -ENOMEM && Clock::now() < unpins_done_by_.load()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      result = update(slot, buffer);
+    }
     if (result >= 0) {
       handle = reinterpret_cast<void*>(uintptr_t{slot} + 1);
       return 0;
@@ -91,6 +107,7 @@ struct pindown_uring {
 
   void unpin(uint32_t slot) {
     update(slot, {nullptr, 0});
+    if (unpins_lag_) unpins_done_by_ = Clock::now() + std::chrono::milliseconds(1500);
     give(slot);
   }
 
@@ -108,6 +125,8 @@ struct pindown_uring {
   io_uring* ring_;
   const unsigned slots_;
   const pid_t owner_ = getpid();
+  const bool unpins_lag_ = kernel_unpins_late();
+  std::atomic<Clock::time_point> unpins_done_by_;
   std::mutex mutex_;
   std::vector<uint32_t> free_;
 };

@@ -1,5 +1,6 @@
 // Pins memory as verbs memory regions.
-#include <infiniband/verbs.h>
+#include "transport/verbs.hpp"
+
 #include <pindown/verbs.h>
 
 #include "base/range.hpp"
@@ -13,11 +14,10 @@ using namespace pindown::detail;
 namespace {
 
 int pin(void* pd, void* addr, size_t length, uint64_t iova, unsigned access, void** handle) {
-  if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0) access |= IBV_ACCESS_LOCAL_WRITE;
-  errno = 0;
-  *handle = ibv_reg_mr_iova(static_cast<ibv_pd*>(pd), addr, length, iova, access);
-  if (*handle != nullptr) return 0;
-  return errno != 0 ? -errno : -EIO;
+  ibv_mr* mr = nullptr;
+  const int status = register_region(static_cast<ibv_pd*>(pd), addr, length, iova, access, mr);
+  *handle = mr;
+  return status;
 }
 
 void unpin(void* /*pd*/, void* handle) { ibv_dereg_mr(static_cast<ibv_mr*>(handle)); }
@@ -27,24 +27,33 @@ void keys(void* /*pd*/, void* handle, uint32_t* lkey, uint32_t* rkey) {
   *rkey = static_cast<ibv_mr*>(handle)->rkey;
 }
 
+}  // namespace
+
+int pindown::detail::register_region(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access,
+                                     ibv_mr*& mr) noexcept {
+  if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0) access |= IBV_ACCESS_LOCAL_WRITE;
+  errno = 0;
+  mr = ibv_reg_mr_iova(pd, addr, length, iova, access);
+  if (mr != nullptr) return 0;
+  return errno != 0 ? -errno : -EIO;
+}
+
 // ibv_is_fork_initialized cannot tell: on a kernel that copies pinned pages at a fork it says "unneeded",
 // while rdma-core 44 goes on hiding pages. So ask for an impossible page to be hidden, which fails only if
 // libibverbs tries. After the first registration the answer cannot change.
-const char* why_not_keep(void* /*pd*/) {
+const char* pindown_verbs_why_not_keep(void* /*context*/) {
   static const bool hides_pages =
       ibv_dontfork_range(reinterpret_cast<void*>(UINTPTR_MAX / 2 + 1), page_size()) != 0;
   return hides_pages ? "ibv_fork_init is in force (Linux 5.12 and later do not need it)" : nullptr;
 }
-
-}  // namespace
 
 int pindown_verbs_backend(ibv_pd* pd, pindown_backend* backend) {
   return c_boundary([&] {
     require(pd, "the protection domain");
     ibv_device_attr device{};
     if (const int error = ibv_query_device(pd->context, &device)) fail_errno(error, "ibv_query_device");
-    const pindown_backend verbs{0, pd, pin, unpin, keys, why_not_keep, static_cast<uint64_t>(device.max_mr),
-                                0};
+    const pindown_backend verbs{
+        0, pd, pin, unpin, keys, pindown_verbs_why_not_keep, static_cast<uint64_t>(device.max_mr), 0};
     write_sized(verbs, backend, "pindown_backend", offsetof(pindown_backend, keys));
   });
 }

@@ -1,0 +1,251 @@
+#include "check/page_changes.hpp"
+
+#include <fcntl.h>
+#include <sys/shm.h>
+#include <sys/wait.h>
+
+#include <atomic>
+#include <thread>
+
+#include "base/system.hpp"
+
+namespace pindown::check {
+namespace {
+
+using detail::raw_syscall;
+
+// Each change runs in a process that then exits, so none cleans up.
+const size_t kPage = getpagesize();
+const size_t kSize = 8 * kPage;
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS;
+constexpr int kDontNeedLocked = 24, kGuardInstall = 102, kGuardRemove = 103;
+
+void must(bool worked, const char* call) {
+  if (worked) return;
+  if (errno == EINVAL || errno == ENOSYS) throw Unsupported(std::string("this kernel refuses the ") + call);
+  throw std::system_error(errno, std::generic_category(), call);
+}
+
+char* mapped(void* result, const char* call) {
+  must(result != MAP_FAILED, call);
+  return static_cast<char*>(result);
+}
+
+char* map_new() { return mapped(mmap(nullptr, kSize, kReadWrite, kAnonymous, -1, 0), "mmap"); }
+
+// Fills a hole. This replaces nothing, so it gives a cache no second chance to notice.
+bool try_refill(char* at, size_t length) {
+  return raw_syscall(SYS_mmap, at, length, kReadWrite, kAnonymous | MAP_FIXED_NOREPLACE, -1, 0) ==
+         reinterpret_cast<long>(at);
+}
+void refill(char* at, size_t length = kSize) {
+  if (!try_refill(at, length)) throw std::runtime_error("the address was not free again");
+}
+
+void around(Trial& trial, char* at, const std::function<void()>& change) {
+  trial.prime(at, kSize);
+  change();
+  trial.judge(at, kSize);
+}
+
+template <void (*change)(char* at)>
+void on_anonymous(Trial& trial) {
+  char* at = map_new();
+  around(trial, at, [at] { change(at); });
+}
+
+template <void (*change)(char* at, int file)>
+void on_memfd(Trial& trial) {
+  const int file = memfd_create("check", 0);
+  must(file >= 0 && ftruncate(file, static_cast<off_t>(2 * kSize)) == 0, "memfd");
+  char* at = mapped(mmap(nullptr, kSize, kReadWrite, MAP_SHARED, file, 0), "mmap");
+  around(trial, at, [=] { change(at, file); });
+}
+
+void unmap(char* at) { must(munmap(at, kSize) == 0, "munmap"); }
+void unmap_raw(char* at) { raw_syscall(SYS_munmap, at, kSize); }
+
+template <void (*remove)(char*)>
+void remove_and_refill(char* at) {
+  remove(at);
+  refill(at);
+}
+
+void unmap_middle(char* at) {
+  must(munmap(at + 3 * kPage, kPage) == 0, "munmap");
+  refill(at + 3 * kPage, kPage);
+}
+
+void map_over(char* at) { mapped(mmap(at, kSize, kReadWrite, kAnonymous | MAP_FIXED, -1, 0), "mmap"); }
+
+void move(char* from, char* to, int flags = 0) {
+  mapped(mremap(from, kSize, kSize, MREMAP_MAYMOVE | MREMAP_FIXED | flags, to), "mremap");
+}
+void move_away(char* at) { move(at, map_new()); }
+void move_onto(char* at) { move(map_new(), at); }
+void move_and_leave_mapped(char* at) { move(at, map_new(), MREMAP_DONTUNMAP); }
+
+void shrink_by_mremap(char* at) {
+  mapped(mremap(at, kSize, kPage, 0), "mremap");
+  refill(at + kPage, kSize - kPage);
+}
+
+template <int... advice>
+void advise(char* at) {
+  (must(madvise(at, kSize, advice) == 0, "advice"), ...);
+}
+void discard_raw(char* at) { raw_syscall(SYS_madvise, at, kSize, MADV_DONTNEED); }
+
+char* attach_segment(char* at, int flags) {
+  const int id = shmget(IPC_PRIVATE, kSize, 0600);
+  must(id >= 0, "shmget");
+  void* attached = shmat(id, at, flags);
+  shmctl(id, IPC_RMID, nullptr);
+  return mapped(attached, "shmat");
+}
+void attach_over(char* at) { attach_segment(at, SHM_REMAP); }
+
+void detach_segment(Trial& trial) {
+  char* at = attach_segment(nullptr, 0);
+  around(trial, at, [at] {
+    must(shmdt(at) == 0, "shmdt");
+    attach_segment(at, 0);
+  });
+}
+
+void punch_hole(char* /*at*/, int file) {
+  must(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(kPage)) == 0,
+       "fallocate");
+}
+
+void truncate_and_regrow(char* /*at*/, int file) {
+  must(ftruncate(file, 0) == 0 && ftruncate(file, static_cast<off_t>(kSize)) == 0, "ftruncate");
+}
+
+void remove_here(char* at, int /*file*/) { advise<MADV_REMOVE>(at); }
+
+void remove_in_child(char* at, int /*file*/) {
+  const pid_t child = fork();
+  if (child == 0) _exit(madvise(at, kSize, MADV_REMOVE));
+  int status = 0;
+  must(child > 0 && waitpid(child, &status, 0) == child && status == 0, "child's madvise");
+}
+
+void remap_pages(char* at, int /*file*/) {
+  must(remap_file_pages(at, kSize, 0, kSize / kPage, 0) == 0, "remap_file_pages");
+}
+
+// The child lives until the trial's process exits, so that the pages stay shared if the kernel shares them.
+void fork_and_stay(char* /*at*/) {
+  std::array<int, 2> ends{};
+  must(pipe(ends.data()) == 0, "pipe");
+  const pid_t child = fork();
+  must(child >= 0, "fork");
+  if (child != 0) return;
+  close(ends[1]);
+  char byte = 0;
+  _exit(static_cast<int>(read(ends[0], &byte, 1)));
+}
+
+void shrink_heap(Trial& trial) {
+  for (int tries = 0; tries < 10; ++tries) {
+    const auto grown = static_cast<intptr_t>(kSize + kPage);
+    char* start = mapped(sbrk(grown), "sbrk");
+    char* at = start + (kPage - reinterpret_cast<uintptr_t>(start) % kPage);
+    trial.prime(at, kSize);
+    if (sbrk(0) != start + grown) continue;  // malloc has moved the break meanwhile
+    mapped(sbrk(-grown), "sbrk");
+    mapped(sbrk(grown), "sbrk");
+    return trial.judge(at, kSize);
+  }
+  throw Unsupported("the allocator keeps moving the break");
+}
+
+void free_large_block(Trial& trial) {
+  constexpr size_t kLarge = size_t{300} << 20;  // beyond what glibc keeps and AddressSanitizer holds back
+  std::unique_ptr<char, void (*)(void*)> block(nullptr, std::free);
+  for (const auto step : {&Trial::prime, &Trial::judge, &Trial::judge}) {
+    block.reset();
+    block.reset(static_cast<char*>(std::malloc(kLarge)));
+    must(block != nullptr, "malloc");
+    (trial.*step)(block.get(), kSize);
+  }
+}
+
+template <void (*remove)(char*)>
+void race(Trial& trial) {
+  constexpr int kRounds = 300;
+  char* at = map_new();
+  std::atomic<int> asked = 0;
+  std::atomic<int> done = 0;
+  const std::jthread remover([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      if (asked == done) {
+        std::this_thread::yield();
+      } else {
+        remove(at);
+        ++done;
+      }
+    }
+  });
+  trial.prime(at, kSize);
+  while (asked < kRounds) {
+    ++asked;
+    for (int tries = 1; !try_refill(at, kSize); ++tries) {
+      if (tries % 1024 == 0) std::this_thread::yield();
+    }
+    trial.judge(at, kSize);
+    while (done != asked) std::this_thread::yield();
+    trial.judge(at, kSize);
+  }
+}
+
+using enum PageChange::Traits;
+constexpr auto kChanges = std::to_array<PageChange>({
+    {"munmap", 0, on_anonymous<remove_and_refill<unmap>>},
+    {"munmap_middle", 0, on_anonymous<unmap_middle>},
+    {"munmap_raw", kRaw, on_anonymous<remove_and_refill<unmap_raw>>},
+    {"map_fixed", 0, on_anonymous<map_over>},
+    {"mremap_away", 0, on_anonymous<remove_and_refill<move_away>>},
+    {"mremap_onto", 0, on_anonymous<move_onto>},
+    {"mremap_shrink", 0, on_anonymous<shrink_by_mremap>},
+    {"mremap_dontunmap", 0, on_anonymous<move_and_leave_mapped>},
+    {"madv_dontneed", 0, on_anonymous<advise<MADV_DONTNEED>>},
+    {"madv_dontneed_raw", kRaw, on_anonymous<discard_raw>},
+    {"madv_dontneed_locked", 0, on_anonymous<advise<kDontNeedLocked>>},
+    {"madv_free", kHarmless, on_anonymous<advise<MADV_FREE, MADV_PAGEOUT>>},
+    {"madv_guard_install", kNoEvent, on_anonymous<advise<kGuardInstall, kGuardRemove>>},
+    {"madv_remove", kShared, on_memfd<remove_here>},
+    {"madv_remove_elsewhere", kShared, on_memfd<remove_in_child>},
+    {"brk_shrink", 0, shrink_heap},
+    {"free_large_block", 0, free_large_block},
+    {"shmdt", kShared, detach_segment},
+    {"shmat_remap", kNoEvent, on_anonymous<attach_over>},
+    {"hole_punch", kShared, on_memfd<punch_hole>},
+    {"truncate", kShared, on_memfd<truncate_and_regrow>},
+    {"remap_file_pages", kShared, on_memfd<remap_pages>},
+    {"fork_then_write", kHarmless, on_anonymous<fork_and_stay>},
+    {"munmap_race", kRace, race<unmap>},
+    {"munmap_race_raw", kRace | kRaw, race<unmap_raw>},
+});
+
+}  // namespace
+
+bool PageChange::may_go_unseen_by(pindown_monitor_kind monitor) const {
+  switch (monitor) {
+    case PINDOWN_MONITOR_AUTO:
+    case PINDOWN_MONITOR_HYBRID:
+      return is(kRaw | kRace);
+    case PINDOWN_MONITOR_UFFD:
+      return is(kNoEvent);
+    case PINDOWN_MONITOR_HOOKS:
+      return is(kRaw);
+    default:
+      return false;
+  }
+}
+
+std::span<const PageChange> page_changes() { return kChanges; }
+
+}  // namespace pindown::check

@@ -1,0 +1,27 @@
+# Kbuild and DKMS both want one flat folder of sources, and Kbuild builds in it.
+set(sources Kbuild file.c internal.h quota.c watch.c ${PROJECT_SOURCE_DIR}/include/pindown/device.h)
+
+file(GLOB debian_headers /usr/src/linux-headers-*-amd64 /usr/src/linux-headers-*-arm64)
+list(SORT debian_headers COMPARE NATURAL)
+list(POP_BACK debian_headers newest)
+set(PINDOWN_KERNEL_HEADERS "" CACHE PATH "The kernel to build the module for (default: the newest of Debian's installed)")
+if(PINDOWN_KERNEL_HEADERS)
+  set(newest ${PINDOWN_KERNEL_HEADERS})
+endif()
+
+if(newest)
+  set(folder ${PROJECT_BINARY_DIR}/module)
+  add_custom_target(module
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
+    COMMAND ${CMAKE_COMMAND} -E copy_if_different ${sources} ${folder}
+    COMMAND make -s -C ${newest} M=${folder} modules
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} COMMENT "Building module/pindown.ko for ${newest}" VERBATIM)
+else()
+  add_custom_target(module
+    COMMAND ${CMAKE_COMMAND} -E echo "No kernel headers: install linux-headers-amd64 or set PINDOWN_KERNEL_HEADERS, then run cmake again"
+    COMMAND ${CMAKE_COMMAND} -E false VERBATIM)
+endif()
+
+configure_file(dkms.conf.in dkms.conf @ONLY)
+install(FILES ${sources} ${CMAKE_CURRENT_BINARY_DIR}/dkms.conf DESTINATION src/pindown-${PROJECT_VERSION} COMPONENT dkms)
+install(FILES 60-pindown.rules DESTINATION lib/udev/rules.d COMPONENT dkms)

@@ -1,0 +1,33 @@
+// A subscription to the kernel module: an open of /dev/pindown.
+#pragma once
+
+#include "base/system.hpp"
+#include "notify/subscription.hpp"
+
+namespace pindown::detail {
+
+class ModuleSubscription final : public Subscription {
+ public:
+  explicit ModuleSubscription(uint64_t* mirror);
+  ~ModuleSubscription() override;
+
+  [[nodiscard]] const Counter& counter() const noexcept override { return *counter_; }
+  [[nodiscard]] pindown_monitor_kind kind() const noexcept override { return PINDOWN_MONITOR_MODULE; }
+  [[nodiscard]] const Refusal* watch(Range range, Cookie cookie) noexcept override;
+  void unwatch(Range range, Cookie cookie, const Subscriber& subscriber) noexcept override;
+  void drain(Subscriber& subscriber) noexcept override;
+  int descriptor() override { return device_.get(); }
+
+ private:
+  struct Unmap {
+    void operator()(Counter* counter) const;
+  };
+
+  Descriptor device_;
+  Descriptor::Identity identity_;
+  std::unique_ptr<Counter, Unmap> counter_;
+  // A program may close our descriptor. The mapping keeps the watches alive, and the counter moving.
+  std::atomic<bool> lost_ = false;
+};
+
+}  // namespace pindown::detail

@@ -1,0 +1,144 @@
+// Guest address spaces: the entry points of <pindown/space.h>.
+#include <pindown/space.h>
+
+#include <shared_mutex>
+#include <span>
+
+#include "rcache/handles.hpp"
+
+using namespace pindown::detail;
+
+struct pindown_space {
+ public:
+  pindown_cache* cache = nullptr;
+
+  // Takes no lock, and may read slots that are moving. That is safe: the cache has no region that a
+  // slot does not justify, so whatever serves these guest addresses is right.
+  Cache::Candidate hit(uint64_t guest, size_t length, unsigned access) noexcept {
+    const uint64_t delta = slots_[std::min(first_ending_above(guest), slots_.size() - 1)].delta;
+    return unwrap(cache)->hit(guest - delta, length, delta, access);
+  }
+
+  Region* acquire(uint64_t guest, size_t length, unsigned access) {
+    if (length == 0) fail(EINVAL, "the length is zero");
+    const Range wanted = pages_of(guest, length);
+    if (wanted.empty()) fail(EINVAL, length, " bytes at guest address 0x", std::hex, guest, " wrap around");
+    const std::shared_lock reading(mutex_);
+    const size_t first = first_ending_above(guest);
+    size_t index = first;
+    for (uint64_t at = guest; at < wanted.end; at = slots_[index++].end) {
+      if (index == count_ || slots_[index].begin > at)
+        fail(EFAULT, "no slot has guest address 0x", std::hex, at);
+      if (slots_[index].delta != slots_[first].delta) {
+        fail(EXDEV, "the slots that meet at guest address 0x", std::hex, at,
+             " are not contiguous on the host");
+      }
+    }
+    const uint64_t delta = slots_[first].delta;
+    const Range bounds = index == first + 1 ? slots_[first].range() : wanted;
+    return unwrap(cache)->acquire(
+        {reinterpret_cast<void*>(guest - delta), length, delta, access, false, on_host(bounds, delta)});
+  }
+
+  void add(uint64_t guest, void* host, size_t length) {
+    const Range pages = checked_pages(host, length);
+    if ((guest | reinterpret_cast<uintptr_t>(host) | length) % page_size() != 0) {
+      fail(EINVAL, "a slot's addresses and length must be multiples of ", page_size());
+    }
+    check_iova(host, length, guest);
+    const std::lock_guard writing(mutex_);
+    const size_t index = first_ending_above(guest);
+    if (index < count_ && slots_[index].begin < guest + length) {
+      fail(EEXIST, "the slot overlaps the one at guest address 0x", std::hex, slots_[index].range().begin);
+    }
+    if (count_ == slots_.size()) fail(ENOSPC, "a space has ", slots_.size(), " slots at most");
+    for (size_t i = count_; i > index; --i) slots_[i].set(slots_[i - 1].range(), slots_[i - 1].delta);
+    slots_[index].set({guest, guest + length}, guest - pages.begin);
+    count_ = count_ + 1;
+  }
+
+  void remove(uint64_t guest) {
+    const std::lock_guard writing(mutex_);
+    const size_t index = first_ending_above(guest);
+    if (index == count_ || slots_[index].begin != guest)
+      fail(ENOENT, "no slot begins at guest address 0x", std::hex, guest);
+    const uint64_t delta = slots_[index].delta;
+    unwrap(cache)->flush(on_host(slots_[index].range(), delta), delta);
+    count_ = count_ - 1;
+    for (size_t i = index; i < count_; ++i) slots_[i].set(slots_[i + 1].range(), slots_[i + 1].delta);
+  }
+
+ private:
+  struct Slot {
+    [[nodiscard]] Range range() const { return {begin, end}; }
+    void set(Range guest, uint64_t guest_minus_host) {
+      begin = guest.begin;
+      end = guest.end;
+      delta = guest_minus_host;
+    }
+    Relaxed<uint64_t> begin;
+    Relaxed<uint64_t> end;
+    Relaxed<uint64_t> delta;
+  };
+
+  static Range on_host(Range guest, uint64_t delta) { return {guest.begin - delta, guest.end - delta}; }
+
+  [[nodiscard]] size_t first_ending_above(uint64_t guest) const noexcept {
+    const auto used = std::span(slots_).first(count_);
+    return std::ranges::partition_point(used, [guest](const Slot& slot) { return slot.end <= guest; }) -
+           used.begin();
+  }
+
+  Relaxed<size_t> count_;
+  std::array<Slot, PINDOWN_MAX_SLOTS> slots_;  // in order of guest address
+  std::shared_mutex mutex_;  // shared for the whole of a miss, so that a removal finds every region
+};
+
+namespace {
+
+pindown_space& checked(pindown_space* space) {
+  require(space, "the space");
+  return *space;
+}
+
+}  // namespace
+
+int pindown_space_create(const pindown_backend* backend, const pindown_options* options,
+                         pindown_space** space) {
+  return c_boundary([&] {
+    pindown_space*& result = result_slot(space);
+    auto made = std::make_unique<pindown_space>();
+    const int status = pindown_cache_create(backend, options, &made->cache);
+    if (status == 0) result = made.release();
+    return status;
+  });
+}
+
+void pindown_space_destroy(pindown_space* space) {
+  pindown_cache_destroy(pindown_space_cache(space));
+  delete space;
+}
+
+pindown_cache* pindown_space_cache(pindown_space* space) { return space != nullptr ? space->cache : nullptr; }
+
+int pindown_space_add_slot(pindown_space* space, uint64_t guest, void* host, size_t length) {
+  return c_boundary([&] { checked(space).add(guest, host, length); });
+}
+
+int pindown_space_remove_slot(pindown_space* space, uint64_t guest) {
+  return c_boundary([&] { checked(space).remove(guest); });
+}
+
+int pindown_space_acquire(pindown_space* space, uint64_t guest, size_t length, unsigned access,
+                          pindown_region** region) {
+  if (space != nullptr && region != nullptr) {
+    const Cache::Candidate found = space->hit(guest, length, access);
+    *region = wrap(found.offer);
+    if (found.serves) return 0;
+    pindown_release(space->cache, *region);
+  }
+  return c_boundary([&] {
+    pindown_region*& result = result_slot(region);
+    result = wrap(checked(space).acquire(guest, length, access)->offer);
+  });
+}

@@ -1,0 +1,49 @@
+// The entry points of <pindown/monitor.h>.
+#include <climits>
+
+#include "watch/watch_list.hpp"
+
+using namespace pindown::detail;
+
+int pindown_monitor_create(uint64_t* counter, const pindown_options* options, pindown_monitor** monitor) {
+  return c_boundary([&] {
+    pindown_monitor*& result = result_slot(monitor);
+    result = reinterpret_cast<pindown_monitor*>(new WatchList(counter, options));
+  });
+}
+
+// An inherited one is abandoned: a thread that the child lacks may have been changing it.
+void pindown_monitor_destroy(pindown_monitor* monitor) {
+  if (monitor != nullptr && !checked(monitor).inherited()) delete &checked(monitor);
+}
+
+int pindown_monitor_fd(pindown_monitor* monitor, int* fd) {
+  return c_boundary([&] {
+    require(fd, "the pointer for the result");
+    *fd = checked(monitor).descriptor();
+  });
+}
+
+int pindown_monitor_get_kind(pindown_monitor* monitor, unsigned* kind) {
+  return c_boundary([&] {
+    require(kind, "the pointer for the result");
+    *kind = checked(monitor).kind();
+  });
+}
+
+int pindown_monitor_watch(pindown_monitor* monitor, const void* addr, size_t length, uint64_t cookie) {
+  return c_boundary([&] { checked(monitor).watch(checked_pages(addr, length), cookie); });
+}
+
+int pindown_monitor_unwatch(pindown_monitor* monitor, uint64_t cookie) {
+  return c_boundary([&] {
+    if (!checked(monitor).unwatch(cookie)) fail(ENOENT, "no watch has the cookie ", cookie);
+  });
+}
+
+int pindown_monitor_get(pindown_monitor* monitor, pindown_notification* notifications, size_t capacity) {
+  return c_boundary([&] {
+    require(notifications, "the array of notifications");
+    return static_cast<int>(checked(monitor).get({notifications, std::min<size_t>(capacity, INT_MAX)}));
+  });
+}

@@ -1,0 +1,144 @@
+#include "watch/watch_list.hpp"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include "rcache/settings.hpp"
+
+namespace pindown::detail {
+namespace {
+
+Descriptor opened(int fd, const char* call) {
+  if (fd < 0) fail_errno(errno, call);
+  return Descriptor(fd);
+}
+
+}  // namespace
+
+WatchList::WatchList(uint64_t* counter, const pindown_options* options) : counter_(counter) {
+  require(counter, "the counter");
+  if (reinterpret_cast<uintptr_t>(counter) % sizeof(uint64_t) != 0)
+    fail(EINVAL, "the counter is not aligned");
+  subscription_ = subscribe(SubscriptionOptions::from(read_settings(options), counter));
+  queue_event_ = opened(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd");
+  either_ = opened(epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
+  for (const int fd : {queue_event_.get(), subscription_->descriptor()}) {
+    epoll_event readable{EPOLLIN, {}};
+    if (epoll_ctl(either_.get(), EPOLL_CTL_ADD, fd, &readable) != 0) fail_errno(errno, "epoll_ctl");
+  }
+}
+
+WatchList::~WatchList() {
+  if (on_destroy) on_destroy();
+  while (IntervalNode* node = tree_.first_overlap(kAllAddresses)) end(static_cast<Watch&>(*node));
+}
+
+WatchList::Lock WatchList::enter() {
+  if (inherited()) fail(ECHILD, "the monitor is the parent process's, so create a new one");
+  Lock lock(mutex_);
+  subscription_->drain(*this);
+  return lock;
+}
+
+void WatchList::on_change(Range range) noexcept {
+  tree_.for_each_overlap(range, [&](IntervalNode& node) {
+    auto& watch = static_cast<Watch&>(node);
+    watch.changed = watch.changed.hull(range.intersection(watch.range()));
+    if (watch.named() && !watch.queued()) queue_.push_back(watch);
+  });
+  signal_queue();
+}
+
+void WatchList::signal_queue() noexcept {
+  if (signalled_ != queue_.empty()) return;
+  signalled_ = !signalled_;
+  uint64_t value = 1;
+  raw_syscall(signalled_ ? SYS_write : SYS_read, queue_event_.get(), &value, sizeof(value));
+}
+
+WatchList::Watch& WatchList::begin(Range range) {
+  Watch& watch = *new Watch;
+  watch.begin = range.begin;
+  watch.end = range.end;
+  tree_.insert(watch);
+  if (const Refusal* refusal = subscription_->watch(range, reinterpret_cast<uintptr_t>(&watch))) {
+    end(watch);
+    fail(refusal->code, "cannot watch ", range.size(), " bytes at ", range.pointer(), ": ", refusal->reason);
+  }
+  return watch;
+}
+
+void WatchList::name(Watch& watch, uint64_t cookie) {
+  watch.cookie = cookie;
+  // An old holder of the cookie is a region that was deregistered behind our back.
+  if (const auto old = cookies_.find(cookie); old != cookies_.end()) end(*old);
+  cookies_.insert(watch);
+  if (watch.changed.empty()) return;
+  queue_.push_back(watch);
+  signal_queue();
+  move_counter();
+}
+
+void WatchList::end(Watch& watch) noexcept {
+  if (watch.named()) cookies_.erase(cookies_.iterator_to(watch));
+  if (watch.queued()) queue_.erase(queue_.iterator_to(watch));
+  tree_.erase(watch);
+  subscription_->unwatch(watch.range(), reinterpret_cast<uintptr_t>(&watch), *this);
+  delete &watch;
+  signal_queue();
+}
+
+void WatchList::watch(Range range, uint64_t cookie) {
+  const Lock lock = enter();
+  if (cookies_.count(cookie) != 0) fail(EEXIST, "the cookie ", cookie, " is in use");
+  name(begin(range), cookie);
+}
+
+void WatchList::watch_while(Range range, const std::function<uint64_t()>& pin) {
+  Lock lock = enter();
+  Watch& watch = begin(range);
+  lock.unlock();
+  try {
+    const uint64_t cookie = pin();
+    lock.lock();
+    name(watch, cookie);
+  } catch (...) {
+    lock.lock();
+    end(watch);
+    throw;
+  }
+}
+
+bool WatchList::unwatch(uint64_t cookie) {
+  const Lock lock = enter();
+  const auto found = cookies_.find(cookie);
+  if (found == cookies_.end()) return false;
+  end(*found);
+  return true;
+}
+
+size_t WatchList::get(std::span<pindown_notification> notifications) {
+  const bool settled = inherited() || subscription_->await_events();
+  const Lock lock = enter();
+  size_t filled = 0;
+  for (; filled < notifications.size() && !queue_.empty(); ++filled) {
+    Watch& watch = queue_.front();
+    notifications[filled] = {watch.cookie, watch.changed.pointer(), watch.changed.size()};
+    end(watch);
+  }
+  // A read-modify-write, for the barrier, even if it adds nothing.
+  __atomic_add_fetch(counter_, settled && queue_.empty() ? 0 : 1, __ATOMIC_SEQ_CST);
+  return filled;
+}
+
+int WatchList::descriptor() {
+  enter();
+  return either_.get();
+}
+
+pindown_monitor_kind WatchList::kind() {
+  enter();
+  return subscription_->kind();
+}
+
+}  // namespace pindown::detail

@@ -1,0 +1,79 @@
+// The public monitor: watches by cookie, over a subscription of any kind.
+#pragma once
+
+#include <pindown/monitor.h>
+
+#include <boost/intrusive/list.hpp>
+#include <boost/intrusive/set.hpp>
+#include <functional>
+#include <mutex>
+#include <span>
+
+#include "base/error.hpp"
+#include "base/system.hpp"
+#include "notify/subscription.hpp"
+#include "rcache/interval_tree.hpp"
+
+namespace pindown::detail {
+
+class WatchList final : private Subscriber {
+ public:
+  WatchList(uint64_t* counter, const pindown_options* options);
+  WatchList(const WatchList&) = delete;
+  WatchList& operator=(const WatchList&) = delete;
+  ~WatchList();
+
+  void watch(Range range, uint64_t cookie);
+  // For a watch whose cookie is what the pin returns. `pin` runs after the watch has begun, with no lock.
+  void watch_while(Range range, const std::function<uint64_t()>& pin);
+  bool unwatch(uint64_t cookie);
+  size_t get(std::span<pindown_notification> notifications);
+
+  int descriptor();
+  pindown_monitor_kind kind();
+  [[nodiscard]] bool inherited() const { return subscription_->inherited(); }
+
+  std::function<void()> on_destroy;
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  struct Watch : IntervalNode, boost::intrusive::set_base_hook<>, boost::intrusive::list_base_hook<> {
+    [[nodiscard]] bool named() const { return set_base_hook::is_linked(); }
+    [[nodiscard]] bool queued() const { return list_base_hook::is_linked(); }
+    uint64_t cookie = 0;
+    Range changed;
+  };
+  struct CookieOf {
+    using type = uint64_t;
+    type operator()(const Watch& watch) const { return watch.cookie; }
+  };
+
+  Lock enter();
+  void on_change(Range range) noexcept override;
+  [[nodiscard]] bool needs(Range range) const noexcept override {
+    return tree_.first_overlap(range) != nullptr;
+  }
+  Watch& begin(Range range);
+  void name(Watch& watch, uint64_t cookie);
+  void end(Watch& watch) noexcept;
+  void signal_queue() noexcept;
+  void move_counter() noexcept { __atomic_add_fetch(counter_, 1, __ATOMIC_SEQ_CST); }
+
+  uint64_t* const counter_;
+  SubscriptionPtr subscription_;
+  Descriptor queue_event_;  // readable while the queue has something, for any call may fill it
+  Descriptor either_;       // readable when that or the subscription's descriptor is
+  bool signalled_ = false;
+
+  std::mutex mutex_;
+  IntervalTree tree_;  // owns the watches
+  boost::intrusive::set<Watch, boost::intrusive::key_of_value<CookieOf>> cookies_;
+  boost::intrusive::list<Watch> queue_;
+};
+
+inline WatchList& checked(pindown_monitor* monitor) {
+  require(monitor, "the monitor");
+  return *reinterpret_cast<WatchList*>(monitor);
+}
+
+}  // namespace pindown::detail

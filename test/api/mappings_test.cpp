@@ -1,0 +1,160 @@
+// The kinds of memory that a program has, and what watching them does to it.
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include <optional>
+
+#include "support/mock_backend.hpp"
+
+namespace pindown::test {
+namespace {
+
+using Memory = WithRealPins;
+
+TEST_F(Memory, RangeThatOverlapsAPartlyProtectedRegionIsCached) {
+  const Pages pages(6);
+  ASSERT_TRUE(fresh(pages.span(0, 4)));
+  mprotect(pages.at(), kPage, PROT_NONE);
+  EXPECT_TRUE(fresh(pages.span(3, 3)));
+  EXPECT_TRUE(hits(cache, pages.span(3, 3)));
+}
+
+TEST_F(Memory, TwoSmallPiecesOfOnePageShareARegion) {
+  const Pages pages(1);
+  EXPECT_TRUE(fresh(pages.all().subspan(64, 64)));
+  EXPECT_TRUE(fresh(pages.all().subspan(1024, 64)));
+  EXPECT_EQ(cache.stats().pins, 1U);
+}
+
+TEST_F(Memory, UnalignedPieceOfAHugetlbMappingIsCovered) {
+  constexpr size_t kHuge = 2 << 20;
+  void* huge = mmap(nullptr, kHuge, kReadWrite, kAnonymous | MAP_HUGETLB, -1, 0);
+  if (huge == MAP_FAILED) GTEST_SKIP() << "no huge page is reserved here; the guest has some";
+  const std::span piece(static_cast<char*>(huge) + 12'345, 4096);
+  EXPECT_TRUE(fresh(piece));
+  EXPECT_TRUE(hits(cache, piece));
+  ASSERT_EQ(madvise(huge, kHuge, MADV_DONTNEED), 0);
+  EXPECT_TRUE(fresh(piece));
+  EXPECT_EQ(munmap(huge, kHuge), 0);
+}
+
+TEST_F(Memory, StackAndStaticDataAreKept) {
+  static std::array<char, 1 << 16> zeroed;
+  std::array<char, 1 << 14> automatic{};
+  for (const std::span<char> bytes : {std::span<char>(zeroed).last(1 << 15), std::span<char>(automatic)}) {
+    EXPECT_TRUE(fresh(bytes));
+    EXPECT_TRUE(hits(cache, bytes));
+  }
+}
+
+TEST_F(Memory, ProgramCanGrowAMappingOfWhichAPieceIsCached) {
+  for (const pindown_monitor_kind monitor : {PINDOWN_MONITOR_AUTO, PINDOWN_MONITOR_UFFD}) {
+    cache.flush();
+    Cache watching(wire.backend(), {monitor});
+    auto* before = static_cast<char*>(mmap(nullptr, 16 * kPage, kReadWrite, kAnonymous, -1, 0));
+    ASSERT_TRUE(sends_fresh(watching, wire, {before + 4 * kPage, kPage}));
+    auto* after = static_cast<char*>(mremap(before, 16 * kPage, 4096 * kPage, MREMAP_MAYMOVE));
+    ASSERT_NE(after, MAP_FAILED);
+    for (const size_t page : {4, 4000}) {
+      EXPECT_TRUE(sends_fresh(watching, wire, {after + page * kPage, kPage}));
+      madvise(after + page * kPage, kPage, MADV_DONTNEED);
+      EXPECT_TRUE(sends_fresh(watching, wire, {after + page * kPage, kPage}));
+    }
+    munmap(after, 4096 * kPage);
+  }
+}
+
+TEST_F(Memory, TwoCachesOnOneBufferBothHearOfAChange) {
+  const Pages pages(4);
+  wire::UringWire other_wire;
+  std::optional<Cache> other(other_wire.backend());
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_TRUE(fresh(pages.all()));
+    EXPECT_TRUE(sends_fresh(*other, other_wire, pages.all()));
+    pages.unmap_and_refill(1);
+  }
+  EXPECT_TRUE(fresh(pages.all()));
+  EXPECT_TRUE(sends_fresh(*other, other_wire, pages.all()));
+  other.reset();
+  syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+  EXPECT_TRUE(fresh(pages.all()));
+}
+
+TEST_F(Memory, SharedMemoryIsKeptOnlyOnRequest) {
+  const Pages shared(4, kReadWrite, MAP_SHARED | MAP_ANONYMOUS);
+  Cache careful(wire.backend(), {PINDOWN_MONITOR_HYBRID});
+  EXPECT_TRUE(sends_fresh(careful, wire, shared.all()));
+  EXPECT_FALSE(hits(careful, shared.all()));
+  EXPECT_NE(std::string(careful.stats().uncached_reason).find("shared"), std::string::npos);
+
+  Cache trusting(wire.backend(), {PINDOWN_MONITOR_HYBRID, PINDOWN_KEEP_SHARED});
+  EXPECT_TRUE(sends_fresh(trusting, wire, shared.all()));
+  EXPECT_TRUE(hits(trusting, shared.all()));
+  madvise(shared.at(), kPage, MADV_REMOVE);
+  EXPECT_TRUE(sends_fresh(trusting, wire, shared.all()));
+}
+
+using Watches = WithMock;
+
+TEST_F(Watches, InitialisedDataOfALoadedObjectIsKept) {
+  static std::array<char, 1 << 18> data{1};
+  hits(cache, std::span(data).subspan(1 << 16, 1 << 16));
+  if (const char* reason = cache.stats().uncached_reason;
+      reason != nullptr && std::string(reason).find("kernel") != std::string::npos) {
+    GTEST_SKIP() << "before Linux 6.7 a userfaultfd cannot watch this file system";
+  }
+  EXPECT_TRUE(hits(cache, std::span(data).subspan(1 << 16, 1 << 16)));
+}
+
+TEST_F(Watches, RangeThatAnotherUserfaultfdOwnsIsNotKept) {
+  Cache hybrid(mock.backend(), {PINDOWN_MONITOR_HYBRID});
+  const Pages pages(4);
+  const auto foreign = static_cast<int>(syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY));
+  uffdio_api api{UFFD_API, 0, 0};
+  uffdio_register range{{reinterpret_cast<uintptr_t>(pages.at()), 4 * kPage}, UFFDIO_REGISTER_MODE_WP, 0};
+  ASSERT_EQ(ioctl(foreign, UFFDIO_API, &api) | ioctl(foreign, UFFDIO_REGISTER, &range), 0);
+  hits(hybrid, pages.all());
+  EXPECT_FALSE(hits(hybrid, pages.all()));
+  EXPECT_TRUE(kernel_watches(pages.at())) << "its watch was ended";
+  close(foreign);
+}
+
+TEST_F(Watches, DeviceMappingsAndUnbackedAddressesGoToTheBackendEachTime) {
+  const Uring uring;
+  const Pages reserved(4, PROT_NONE);
+  const std::array<const void*, 3> addresses{uring.ring()->sq.sqes, reserved.at(),
+                                             reinterpret_cast<void*>(kPage)};
+  for (const void* address : addresses) {
+    EXPECT_FALSE(hits(cache, {address, 64}));
+    EXPECT_FALSE(hits(cache, {address, 64}));
+  }
+  EXPECT_EQ(mock.pins(), 6U);
+  EXPECT_EQ(mock.live(), 0U);
+}
+
+TEST_F(Watches, ScatteredPiecesLeaveTheCountOfMappingsAlone) {
+  const Pages pages(200'000);
+  Cache small(mock.backend(), {.max_regions = 40'000});
+  const size_t before = count_mappings();
+  for (size_t page = 0; page < 200'000; page += 2) small.acquire(pages.span(page), kWrite).reset();
+  EXPECT_EQ(small.stats().evictions, 60'000U);
+  EXPECT_LT(count_mappings(), before + 100);
+}
+
+TEST_F(Watches, FailingCallsFailAsTheyWouldWithoutUs) {
+  const Pages pages(2);
+  hits(cache, pages.all());
+  EXPECT_EQ(munmap(pages.at() + 1, kPage), -1);
+  EXPECT_EQ(errno, EINVAL);
+  EXPECT_EQ(madvise(reinterpret_cast<void*>(kPage), kPage, MADV_DONTNEED), -1);
+  EXPECT_EQ(errno, ENOMEM);
+  EXPECT_TRUE(hits(cache, pages.all()));
+  errno = EDOM;
+  pages.discard(0);
+  EXPECT_EQ(errno, EDOM);
+}
+
+}  // namespace
+}  // namespace pindown::test

@@ -1,0 +1,192 @@
+// Threads, and the locks of backends and allocators.
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <atomic>
+#include <latch>
+#include <thread>
+
+#include "support/mock_backend.hpp"
+
+namespace pindown::test {
+namespace {
+
+// Repeats the work on a thread of its own, for as long as the result lives.
+std::jthread meanwhile(const std::function<void()>& work) {
+  return std::jthread([work](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      work();
+      std::this_thread::yield();
+    }
+  });
+}
+
+using Threads = WithMock;
+
+TEST_F(Threads, BackendMayAllocateAndFreeWhileCachedBlocksAreFreed) {
+  const auto churn = [] { std::vector<char>(1 << 20).swap(*std::make_unique<std::vector<char>>(1 << 18)); };
+  mock.on_pin = [&](const MockBackend::Pin&) { return churn(), 0; };
+  mock.on_unpin = churn;
+  const auto send_and_free = [&] {
+    constexpr size_t kBlock = 40 << 20;  // glibc always returns this much to the kernel
+    const std::unique_ptr<void, void (*)(void*)> block(std::malloc(kBlock), std::free);
+    cache.acquire({block.get(), 1 << 16}, kWrite).reset();
+  };
+  const std::jthread other = meanwhile(send_and_free);
+  for (int i = 0; i < 100; ++i) send_and_free();
+  EXPECT_GE(cache.stats().hits + cache.stats().misses, 100U);
+}
+
+// The lock stands for an allocator's too, which purges pages while it holds it.
+TEST_F(Threads, BackendMayTakeALockThatIsHeldAcrossAnUnmap) {
+  std::mutex lock;
+  const Pages theirs(4);
+  const Pages ours(4);
+  const auto purge = [&] {
+    const std::lock_guard held(lock);
+    EXPECT_EQ(mmap(theirs.at(), kPage, kReadWrite, kAnonymous | MAP_FIXED, -1, 0), theirs.at());
+    syscall(SYS_madvise, theirs.at(1), kPage, MADV_DONTNEED);
+  };
+  mock.on_pin = [&](const MockBackend::Pin&) { return purge(), 0; };
+  mock.on_unpin = purge;
+  {
+    const std::jthread other = meanwhile([&] {
+      cache.acquire(theirs.span(1, 3), kWrite).reset();
+      purge();
+    });
+    for (int i = 0; i < 300; ++i) {
+      cache.acquire(ours.all(), kWrite).reset();
+      ours.discard(0);
+    }
+  }
+  cache.flush();
+  EXPECT_GE(mock.pins(), 300U);
+}
+
+TEST_F(Threads, HitsGoOnWhileAMissBlocksInTheBackend) {
+  const Pages pages(8);
+  hits(cache, pages.span(0));
+  std::latch blocked(1);
+  std::latch go_on(1);
+  mock.on_pin = [&](const MockBackend::Pin& pin) {
+    if (pin.address != pages.at(4)) return 0;
+    blocked.count_down();
+    go_on.wait();
+    return 0;
+  };
+  const std::jthread slow([&] { cache.acquire(pages.span(4), kWrite).reset(); });
+  blocked.wait();
+  EXPECT_TRUE(hits(cache, pages.span(0)));
+  EXPECT_FALSE(hits(cache, pages.span(2)));
+  go_on.count_down();
+}
+
+TEST_F(Threads, HeldRegionIsNeverUnpinnedUnderAHit) {
+  const Pages pages(16);
+  const auto use = [&] {
+    for (size_t page = 0; page < 16; page += 2) {
+      const Registration held = cache.acquire(pages.span(page), kWrite);
+      EXPECT_EQ(mock.behind(held.handle()).address, pages.at(page));
+    }
+  };
+  const std::array users{meanwhile(use), meanwhile(use)};
+  while (cache.stats().hits < 5'000 || mock.pins() < 2'000) {
+    pages.discard(0, 8);
+    pindown_evict(cache.get());
+    cache.flush(pages.span(14));
+  }
+}
+
+TEST_F(Threads, CachesComeAndGoWhileOthersMapAndUnmap) {
+  const Pages shared(4);
+  const std::jthread mapper = meanwhile([&] {
+    const Pages own(4);
+    cache.acquire(own.all(), kWrite).reset();
+    shared.discard(1);
+  });
+  MockBackend brief_mock;
+  for (int i = 0; i < 300; ++i) Cache(brief_mock.backend()).acquire(shared.all(), kWrite).reset();
+  EXPECT_EQ(brief_mock.pins(), 300U);
+}
+
+TEST_F(Threads, MoreThreadsThanLanesAllHit) {
+  constexpr int kThreads = 600;
+  const Pages pages(1);
+  hits(cache, pages.all());
+  std::latch all_hold(kThreads);
+  std::vector<std::jthread> threads(kThreads);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      const Registration held = cache.acquire(pages.all(), kWrite);
+      all_hold.arrive_and_wait();
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(cache.stats().hits, kThreads);
+  cache.flush();
+  EXPECT_EQ(mock.live(), 0U);
+}
+
+using Fork = WithRealPins;
+
+TEST_F(Fork, ChildInheritsNoRegistrationAndCanStartAfresh) {
+  const Pages pages(4);
+  ASSERT_TRUE(fresh(pages.all()));
+  Registration held = cache.acquire(pages.all(), kWrite);
+  in_child([&] {
+    EXPECT_FALSE(kernel_watches(pages.at()));
+    pindown_region* region = nullptr;
+    EXPECT_TRUE(refused(pindown_acquire(cache.get(), pages.at(), 1, 0, &region), ECHILD, "parent"));
+    held.reset();
+    wire::UringWire own_wire;
+    Cache own(own_wire.backend());
+    EXPECT_TRUE(sends_fresh(own, own_wire, pages.all()));
+    EXPECT_TRUE(hits(own, pages.all()));
+    pages.unmap_and_refill(0, 4);
+    EXPECT_TRUE(sends_fresh(own, own_wire, pages.all()));
+    const Cache ended = std::move(cache);
+  });
+  EXPECT_TRUE(fresh(pages.all()));
+  EXPECT_EQ(cache.stats().pins, 1U);
+  syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+  EXPECT_TRUE(fresh(pages.all()));
+}
+
+TEST_F(Fork, ChildMadeWithoutLibcCanUnmapAndExec) {
+  const Pages pages(4);
+  ASSERT_TRUE(fresh(pages.all()));
+  const auto child = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
+  if (child == 0) _exit(munmap(pages.at(), kPage) == 0 ? execl("/bin/true", "true", nullptr) : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(hits(cache, pages.all()));
+}
+
+TEST_F(Fork, DuringAnotherThreadsMissLeavesBothProcessesWorking) {
+  std::atomic<size_t> unpins = 0;
+  const auto count = [](void* counter, void*) { ++*static_cast<std::atomic<size_t>*>(counter); };
+  Cache shared({sizeof(pindown_backend), &unpins, [](auto...) { return 0; }, count, nullptr, nullptr, 0, 0});
+  const Pages pages(4);
+  ASSERT_TRUE(fresh(pages.span(0)));
+  const std::jthread missing = meanwhile([&] {
+    shared.acquire(pages.span(2), kWrite).reset();
+    pages.discard(2);
+  });
+  ASSERT_TRUE(eventually([&] { return unpins > 10; }));
+  for (int i = 0; i < 50; ++i) {
+    in_child([&] {
+      unpins = 0;
+      EXPECT_FALSE(hits(shared, pages.span(2)));
+      EXPECT_TRUE(hits(shared, pages.span(2)));
+      EXPECT_EQ(unpins, 0U) << "the child unpinned the parent's region";
+      pages.discard(2);
+      EXPECT_FALSE(hits(shared, pages.span(2)));
+    });
+  }
+  syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+  EXPECT_TRUE(fresh(pages.span(0)));
+}
+
+}  // namespace
+}  // namespace pindown::test

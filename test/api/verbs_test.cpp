@@ -1,0 +1,121 @@
+// Real verbs, on whatever device there is. The guest has Soft-RoCE.
+#include <dlfcn.h>
+#include <sys/syscall.h>
+
+#include "support/with_verbs.hpp"
+
+namespace {
+size_t registrations = 0;
+}
+
+// Every registration that the library makes passes through here.
+extern "C" ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access) {
+  static const auto real =
+      reinterpret_cast<decltype(&ibv_reg_mr_iova2)>(dlsym(RTLD_NEXT, "ibv_reg_mr_iova2"));
+  ++registrations;
+  return real(pd, addr, length, iova, access);
+}
+
+namespace pindown::test {
+namespace {
+
+constexpr size_t kSize = 64 << 10;
+
+// A buffer, and a way to give it new pages at the same address.
+class Buffer {
+ public:
+  explicit Buffer(std::string_view change) : change_(change) {}
+
+  [[nodiscard]] std::span<char> bytes() const {
+    return {change_ == "free" ? block_.get() : pages_.at(), kSize};
+  }
+  void change() {
+    if (change_ == "munmap") pages_.unmap_and_refill(0, kSize / kPage);
+    if (change_ == "raw_madvise") syscall(SYS_madvise, pages_.at(), kSize, MADV_DONTNEED);
+    if (change_ != "free") return;
+    const auto before = reinterpret_cast<uintptr_t>(block_.get());
+    block_.reset();
+    block_.reset(allocate());
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(block_.get()), before);
+  }
+
+ private:
+  static char* allocate() { return static_cast<char*>(std::malloc(40 << 20)); }
+
+  std::string_view change_;
+  Pages pages_{kSize / kPage};
+  std::unique_ptr<char, void (*)(void*)> block_{allocate(), std::free};
+};
+
+using Case = std::tuple<const char*, const char*, bool, pindown_monitor_kind>;
+class VerbsTransfer : public WithVerbs, public testing::WithParamInterface<Case> {};
+
+TEST_P(VerbsTransfer, CarriesTheRightBytesAndHitsMakeNoCall) {
+  const auto [operation, change, own_iova, monitor] = GetParam();
+  if (const char* reason = why_not(monitor)) GTEST_SKIP() << reason;
+  Cache cache(queues().pd(), {monitor});
+  Buffer source(change);
+  Buffer target(change);
+  const auto place = [own = own_iova](const Buffer& buffer, uint64_t iova) {
+    return own ? Placement{iova + reinterpret_cast<uintptr_t>(buffer.bytes().data()) % kPage} : Placement{};
+  };
+  for (char round = 0; round < 9; ++round) {
+    std::ranges::fill(source.bytes(), round + 1);
+    std::ranges::fill(target.bytes(), 0);
+    const size_t before = registrations;
+    transfer(operation, cache.acquire(source.bytes(), Access::remote_read, place(source, 0)),
+             cache.acquire(target.bytes(), kWrite | Access::remote_write, place(target, 0x100000)));
+    EXPECT_TRUE(std::ranges::equal(source.bytes(), target.bytes()));
+    EXPECT_EQ(registrations - before, round % 3 == 0 ? 2U : 0U);
+    if (round % 3 != 2) continue;
+    source.change();
+    target.change();
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Verbs, VerbsTransfer,
+                         testing::Combine(testing::Values("write", "read", "send"),
+                                          testing::Values("munmap", "free", "raw_madvise"), testing::Bool(),
+                                          testing::Values(PINDOWN_MONITOR_HYBRID, PINDOWN_MONITOR_MODULE)),
+                         [](const auto& test) {
+                           const Case& of = test.param;
+                           return std::string(std::get<0>(of)) + "_" + std::get<1>(of) +
+                                  (std::get<2>(of) ? "_iova_" : "_") + pindown_monitor_name(std::get<3>(of));
+                         });
+
+using Verbs = WithVerbs;
+
+TEST_F(Verbs, ReadOnlyMemoryRegistersWithReadRights) {
+  Cache cache(queues().pd());
+  const Pages pages(4);
+  std::ranges::fill(pages.span(2, 2), 'r');
+  mprotect(pages.at(2), 2 * kPage, PROT_READ);
+  const Registration target = cache.acquire(pages.span(0, 2), Access::remote_write);
+  transfer("write", cache.acquire(pages.span(2, 2), kRead), target);
+  EXPECT_EQ(*pages.at(1), 'r');
+  EXPECT_TRUE(cache.acquire(pages.all(), kRead));
+  pindown_region* region = nullptr;
+  EXPECT_TRUE(refused(pindown_acquire(cache.get(), pages.at(2), 1, PINDOWN_ACCESS_LOCAL_WRITE, &region),
+                      EFAULT, "cannot register"));
+}
+
+// ibv_fork_init must come before a process's first registration, so this runs in a process of its own.
+TEST_F(Verbs, WithForkInitNothingIsKeptAndAChildReadsTheNeighbours) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto scenario = [this] {
+    ASSERT_EQ(ibv_fork_init(), 0);
+    Cache cache(queues().pd());
+    const Pages pages(3);
+    pages.at()[0] = 'n';
+    for (int round = 0; round < 2; ++round) {
+      EXPECT_FALSE(hits(cache, {pages.at() + 100, kPage}));
+      pages.unmap_and_refill(1);
+    }
+    EXPECT_NE(std::string(cache.stats().uncached_reason).find("ibv_fork_init"), std::string::npos);
+    in_child([&] { EXPECT_EQ(pages.at()[0], 'n'); });
+  };
+  EXPECT_EXIT((scenario(), _exit(HasFailure() ? 1 : 0)), testing::ExitedWithCode(0), "");
+}
+
+}  // namespace
+}  // namespace pindown::test

@@ -1,0 +1,162 @@
+#include "support/support.hpp"
+
+#include <poll.h>
+#include <seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <atomic>
+#include <cstring>
+#include <fstream>
+#include <thread>
+
+namespace pindown::test {
+namespace {
+
+constexpr unsigned kSecondsAllowed = 120;
+
+// Ends a test that hangs.
+class Watchdog : public testing::EmptyTestEventListener {
+  void OnTestStart(const testing::TestInfo& /*test*/) override { alarm(kSecondsAllowed); }
+};
+
+}  // namespace
+
+Pages::Pages(size_t count, int protection, int flags, int file) : count_(count) {
+  void* fence = mmap(nullptr, (count + 2) * kPage, PROT_NONE, kAnonymous | MAP_NORESERVE, -1, 0);
+  base_ = static_cast<char*>(fence) + kPage;
+  if (fence == MAP_FAILED || mmap(base_, count * kPage, protection, flags | MAP_FIXED, file, 0) != base_)
+    throw std::bad_alloc();
+}
+
+Pages::~Pages() { munmap(base_ - kPage, (count_ + 2) * kPage); }
+
+void Pages::discard(size_t first, size_t count) const {
+  EXPECT_EQ(madvise(at(first), count * kPage, MADV_DONTNEED), 0);
+}
+
+void Pages::unmap_and_refill(size_t first, size_t count) const {
+  EXPECT_EQ(munmap(at(first), count * kPage), 0);
+  EXPECT_EQ(mmap(at(first), count * kPage, kReadWrite, kAnonymous | MAP_NORESERVE, -1, 0), at(first));
+}
+
+testing::AssertionResult sends_fresh(Cache& cache, wire::Wire& wire, std::span<char> bytes) {
+  static std::atomic<unsigned> patterns;
+  std::memset(bytes.data(), static_cast<int>(++patterns % 255 + 1), bytes.size());
+  if (wire.transmit(cache.acquire(bytes, kWrite).sge()) == std::string_view(bytes.data(), bytes.size())) {
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure() << "the transfer carried stale bytes";
+}
+
+bool hits(Cache& cache, Bytes bytes, Access access, const Placement& placement) {
+  const uint64_t before = cache.stats().hits;
+  cache.acquire(bytes, access, placement).reset();
+  return cache.stats().hits > before;
+}
+
+testing::AssertionResult refused(int status, int error, const std::string& words) {
+  const std::string text = pindown_last_error();
+  if (status == -error && text.find(words) != std::string::npos) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "the status is " << status << ", and the text is: " << text;
+}
+
+std::string in_child(const std::function<void()>& body) {
+  const int log = memfd_create("stderr", 0);
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(kSecondsAllowed);
+    dup2(log, STDERR_FILENO);
+    EXPECT_NO_THROW(body());
+    std::fflush(nullptr);
+    _exit(testing::Test::HasFailure() ? 1 : 0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  std::string text(1 << 16, 0);
+  text.resize(pread(log, text.data(), text.size(), 0));
+  close(log);
+  EXPECT_EQ(status, 0) << text;
+  return text;
+}
+
+void forbid_system_call(const char* name, int error) {
+  scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+  EXPECT_EQ(seccomp_rule_add(filter, SCMP_ACT_ERRNO(error), seccomp_syscall_resolve_name(name), 0), 0);
+  EXPECT_EQ(seccomp_load(filter), 0);
+  seccomp_release(filter);
+}
+
+void become_unprivileged(size_t pin_limit) {
+  const rlimit limit{pin_limit, pin_limit};
+  EXPECT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+  // The kernel charges pins to the user, so each child is a user of its own.
+  const uid_t stranger = 1'000'000 + getpid();
+  if (geteuid() == 0) {
+    EXPECT_EQ(setresuid(stranger, stranger, stranger), 0);
+  }
+  prctl(PR_SET_DUMPABLE, 1);
+}
+
+bool kernel_watches(const void* address) {
+  std::ifstream smaps("/proc/self/smaps");
+  bool inside = false;
+  for (std::string line; std::getline(smaps, line);) {
+    void* begin = nullptr;
+    void* end = nullptr;
+    if (std::sscanf(line.c_str(), "%p-%p", &begin, &end) == 2) inside = begin <= address && address < end;
+    if (inside && line.starts_with("VmFlags:")) return line.find(" uw") != std::string::npos;
+  }
+  return false;
+}
+
+size_t count_mappings() {
+  std::ifstream maps("/proc/self/maps");
+  return std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
+}
+
+size_t resident_bytes() {
+  size_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * kPage;
+}
+
+bool eventually(const std::function<bool()>& holds) {
+  for (int tries = 0; tries < 10'000; ++tries) {
+    if (holds()) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return false;
+}
+
+bool readable(int fd, int milliseconds) {
+  pollfd wanted{fd, POLLIN, 0};
+  return poll(&wanted, 1, milliseconds) == 1 && wanted.revents == POLLIN;
+}
+
+bool have_module() { return access("/dev/pindown", R_OK) == 0; }
+
+bool hooks_work() {
+  const pindown_backend idle{
+      sizeof(idle), nullptr, [](auto...) { return 0; }, [](auto...) {}, nullptr, nullptr, 0, 0};
+  std::error_code error;
+  const Cache cache(idle, {PINDOWN_MONITOR_HOOKS}, error);
+  return !error;
+}
+
+const char* why_not(pindown_monitor_kind monitor) {
+  if (monitor == PINDOWN_MONITOR_MODULE && !have_module()) return "the module is loaded only in the guest";
+  if (monitor == PINDOWN_MONITOR_HOOKS && !hooks_work())
+    return "a sanitizer or an allocator bypasses the hooks";
+  return nullptr;
+}
+
+}  // namespace pindown::test
+
+int main(int argc, char** argv) {
+  testing::InitGoogleTest(&argc, argv);
+  testing::UnitTest::GetInstance()->listeners().Append(new pindown::test::Watchdog);
+  return RUN_ALL_TESTS();
+}

@@ -1,0 +1,75 @@
+// Memory, processes and real pins for tests.
+#pragma once
+
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <functional>
+#include <string>
+
+#include "wire/wire.hpp"
+
+namespace pindown::test {
+
+inline const size_t kPage = getpagesize();
+inline constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+inline constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS;
+inline constexpr Access kRead = Access::local_read;
+inline constexpr Access kWrite = Access::local_write;
+
+// A mapping that stays apart from its neighbours.
+class Pages {
+ public:
+  explicit Pages(size_t count, int protection = kReadWrite, int flags = kAnonymous | MAP_NORESERVE,
+                 int file = -1);
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+  ~Pages();
+
+  [[nodiscard]] char* at(size_t page = 0) const { return base_ + page * kPage; }
+  [[nodiscard]] std::span<char> span(size_t first, size_t count = 1) const {
+    return {at(first), count * kPage};
+  }
+  [[nodiscard]] std::span<char> all() const { return span(0, count_); }
+
+  // Each gives the range new pages.
+  void discard(size_t first, size_t count = 1) const;
+  void unmap_and_refill(size_t first, size_t count = 1) const;
+
+ private:
+  char* base_;
+  size_t count_;
+};
+
+// Writes a new pattern, and checks that a transfer through the cache carries it.
+testing::AssertionResult sends_fresh(Cache& cache, wire::Wire& wire, std::span<char> bytes);
+
+// Acquires and releases, and returns whether that was a hit.
+bool hits(Cache& cache, Bytes bytes, Access access = kWrite, const Placement& placement = {});
+
+// That the call failed with this errno, and that the error's text has these words.
+testing::AssertionResult refused(int status, int error, const std::string& words);
+
+// Runs the body in a forked child, and fails if it does. Returns what the child wrote to stderr.
+std::string in_child(const std::function<void()>& body);
+
+// These are for children.
+void forbid_system_call(const char* name, int error = EPERM);
+void become_unprivileged(size_t pin_limit);
+
+// Whether a userfaultfd watches the mapping at this address.
+bool kernel_watches(const void* address);
+size_t count_mappings();
+size_t resident_bytes();
+// Polls for a few seconds.
+bool eventually(const std::function<bool()>& holds);
+bool readable(int fd, int milliseconds = 0);
+
+bool have_module();
+// Whether the program's own calls reach libc, which a sanitizer or tcmalloc prevents.
+bool hooks_work();
+// Why tests of this monitor must skip, or null.
+const char* why_not(pindown_monitor_kind monitor);
+
+}  // namespace pindown::test

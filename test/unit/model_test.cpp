@@ -1,0 +1,219 @@
+// Seeded random work from several threads on one stretch of memory. MODEL_OPERATIONS lengthens the run.
+#include <sys/syscall.h>
+
+#include <cstring>
+#include <iostream>
+#include <random>
+#include <thread>
+
+#include "rcache/handles.hpp"
+#include "support/support.hpp"
+
+namespace pindown::test {
+namespace {
+
+constexpr size_t kPages = 512;
+constexpr size_t kChunk = 8;  // pages under one lock
+constexpr size_t kThreads = 3;
+
+// Judges whether a registration reaches the pages that are mapped now.
+class Oracle {
+ public:
+  virtual ~Oracle() = default;
+  virtual pindown_backend backend() = 0;
+  virtual void before_change(std::span<char> /*pages*/) {}
+  virtual bool fresh(const Registration& held, std::span<char> pages) = 0;
+};
+
+class DataOracle final : public Oracle {
+ public:
+  pindown_backend backend() override { return wire_->backend(); }
+  bool fresh(const Registration& held, std::span<char> pages) override {
+    const uint64_t stamp = ++stamps_;
+    for (size_t at = 0; at < pages.size(); at += kPage) std::memcpy(&pages[at], &stamp, sizeof(stamp));
+    return wire_->transmit(held.sge()) == std::string_view(pages.data(), pages.size());
+  }
+
+ private:
+  std::unique_ptr<wire::Wire> wire_ = wire::open();
+  std::atomic<uint64_t> stamps_ = 0;
+};
+
+// Pins nothing, and remembers which generation of each page a pin would have had.
+class GenerationOracle final : public Oracle {
+ public:
+  pindown_backend backend() override {
+    return {sizeof(pindown_backend), this, pin, unpin, nullptr, nullptr, 0, 0};
+  }
+  void before_change(std::span<char> pages) override {
+    for (size_t at = 0; at < pages.size(); at += kPage) ++generations_[index(&pages[at])];
+  }
+  bool fresh(const Registration& held, std::span<char> pages) override {
+    const Pin& pin = *static_cast<Pin*>(held.handle());
+    for (size_t at = 0; at < pages.size(); at += kPage) {
+      if (pin.generations.at((&pages[at] - pin.address) / kPage) != generations_[index(&pages[at])])
+        return false;
+    }
+    return true;
+  }
+
+ private:
+  struct Pin {
+    char* address;
+    std::vector<uint32_t> generations;
+  };
+  static size_t index(const char* address) { return reinterpret_cast<uintptr_t>(address) / kPage % kPages; }
+  static int pin(void* self, void* addr, size_t length, uint64_t /*iova*/, unsigned /*access*/,
+                 void** handle) {
+    auto* made = new Pin{static_cast<char*>(addr), {}};
+    for (size_t at = 0; at < length; at += kPage) {
+      made->generations.push_back(
+          static_cast<GenerationOracle*>(self)->generations_[index(made->address + at)]);
+    }
+    *handle = made;
+    return 0;
+  }
+  static void unpin(void* /*self*/, void* handle) { delete static_cast<Pin*>(handle); }
+
+  std::array<std::atomic<uint32_t>, kPages> generations_{};
+};
+
+class Simulation {
+ public:
+  Simulation(Oracle& oracle, pindown_monitor_kind monitor, bool forks)
+      : oracle_(oracle),
+        forks_(forks),
+        raw_calls_(monitor != PINDOWN_MONITOR_HOOKS),
+        cache_(oracle.backend(), {monitor, PINDOWN_SOFT_BUDGET, 2 * kPages * kPage}) {}
+  Simulation(const Simulation&) = delete;
+  Simulation& operator=(const Simulation&) = delete;
+  ~Simulation() { munmap(base_, kPages * kPage); }
+
+  void run(size_t operations) {
+    std::vector<std::jthread> threads;
+    for (size_t seed = 1; seed <= kThreads; ++seed) {
+      threads.emplace_back([=, this] {
+        std::mt19937_64 random(seed);
+        for (size_t done = 0; done <= operations / kThreads && !failed_; ++done) step(random);
+      });
+    }
+    threads.clear();
+    ASSERT_FALSE(failed_);
+    for (Registration& held : parked_) held.reset();
+    cache_.flush();
+    const Stats stats = cache_.stats();
+    EXPECT_EQ(stats.pins, stats.unpins);
+    EXPECT_GT(std::min({stats.hits, stats.invalidations, stats.evictions, stats.merges}), 0U);
+    std::cout << operations << " operations: " << stats.hits << " hits, " << stats.misses << " misses, "
+              << stats.invalidations << " invalidations, " << stats.evictions << " evictions, "
+              << stats.merges << " merges\n";
+  }
+
+ private:
+  void expect(bool fact, const char* otherwise) {
+    if (!fact && !failed_.exchange(true)) ADD_FAILURE() << otherwise;
+  }
+
+  // As a correct program does, a thread has the pages that it works on to itself. Regions reach further.
+  void step(std::mt19937_64& random) {
+    const size_t count = 1 + random() % 12;
+    const size_t first = random() % (kPages - count + 1);
+    const std::span pages(base_ + first * kPage, count * kPage);
+    std::array<std::unique_lock<std::mutex>, 3> locks;
+    for (size_t chunk = first / kChunk; chunk <= (first + count - 1) / kChunk; ++chunk) {
+      locks.at(chunk - first / kChunk) = std::unique_lock(chunks_.at(chunk));
+    }
+    const size_t choice = random() % 100'000;
+    if (choice >= 4'000) {
+      use(pages, random() % 4 == 0 ? Access::remote_read : kWrite,
+          random() % 8 == 0 ? &parked_.at(first / kChunk) : nullptr);
+    } else if (choice >= 1'000) {
+      change(pages, choice % 6);
+    } else if (choice >= 700) {
+      cache_.flush(pages);
+    } else if (choice >= 400) {
+      pindown_evict(cache_.get());
+    } else if (choice >= 4 || !forks_) {
+      expect(detail::unwrap(cache_.get())->consistent(), "an invariant is broken");
+    } else {
+      in_child([&] {
+        munmap(pages.data(), pages.size());
+        expect(cache_.stats().regions == 0, "a child inherited a region");
+      });
+    }
+  }
+
+  // A parked hold is released by whichever thread next parks one there.
+  void use(std::span<char> pages, Access access, Registration* parking) {
+    std::error_code error;
+    Registration held = cache_.acquire(pages, access, error);
+    expect(!error, pindown_last_error());
+    expect(error || oracle_.fresh(held, pages), "a stale registration");
+    if (parking != nullptr) *parking = std::move(held);
+  }
+
+  void change(std::span<char> pages, size_t how) {
+    oracle_.before_change(pages);
+    void* at = pages.data();
+    const size_t size = pages.size();
+    const auto map = [size](void* where, int flags) {
+      return mmap(where, size, kReadWrite, kAnonymous | flags, -1, 0);
+    };
+    bool worked = false;
+    if (how == 0) {
+      worked = munmap(at, size) == 0 && map(at, MAP_FIXED_NOREPLACE) == at;
+    } else if (how == 1) {
+      worked = map(at, MAP_FIXED) == at;
+    } else if (how == 2) {
+      worked = mremap(map(nullptr, 0), size, size, MREMAP_MAYMOVE | MREMAP_FIXED, at) == at;
+    } else if (how == 3 && raw_calls_) {
+      worked = syscall(SYS_madvise, at, size, MADV_DONTNEED) == 0;
+    } else {
+      worked = madvise(at, size, MADV_DONTNEED) == 0;
+    }
+    expect(worked, "the program's own call failed");
+  }
+
+  Oracle& oracle_;
+  const bool forks_;
+  const bool raw_calls_;
+  // Far below other mappings, so that none moves into a hole.
+  char* base_ = static_cast<char*>(
+      mmap(reinterpret_cast<void*>(0x4000'0000), kPages* kPage, kReadWrite, kAnonymous, -1, 0));
+  Cache cache_;
+  std::array<std::mutex, kPages / kChunk> chunks_;
+  std::array<Registration, kPages / kChunk> parked_;
+  std::atomic<bool> failed_ = false;
+};
+
+class Model : public testing::TestWithParam<pindown_monitor_kind> {
+ protected:
+  void SetUp() override {
+    if (const char* reason = why_not(GetParam())) GTEST_SKIP() << reason;
+  }
+  static void simulate(Oracle& oracle, size_t operations) {
+    if (const char* wanted = std::getenv("MODEL_OPERATIONS")) {
+      operations = std::stoull(wanted);
+      alarm(0);
+    }
+    Simulation(oracle, GetParam(), !SANITIZED).run(operations);  // a sanitizer's child cannot start threads
+  }
+};
+
+TEST_P(Model, ByDataThroughRealPins) {
+  DataOracle oracle;
+  simulate(oracle, 20'000);
+}
+
+TEST_P(Model, ByPageGenerations) {
+  GenerationOracle oracle;
+  simulate(oracle, 100'000);
+}
+
+INSTANTIATE_TEST_SUITE_P(Monitors, Model,
+                         testing::Values(PINDOWN_MONITOR_MODULE, PINDOWN_MONITOR_HYBRID, PINDOWN_MONITOR_UFFD,
+                                         PINDOWN_MONITOR_HOOKS),
+                         [](const auto& test) { return pindown_monitor_name(test.param); });
+
+}  // namespace
+}  // namespace pindown::test

@@ -1,0 +1,113 @@
+// The data structures, each against a plain model, on seeded random input.
+#include <bitset>
+#include <deque>
+#include <random>
+
+#include "notify/change_list.hpp"
+#include "notify/change_slots.hpp"
+#include "notify/range_set.hpp"
+#include "rcache/page_table.hpp"
+#include "rcache/region_pool.hpp"
+#include "support/support.hpp"
+
+namespace pindown::detail {
+namespace {
+
+class Structure : public testing::Test {
+ protected:
+  size_t below(size_t limit) { return random_() % limit; }
+  Range some_range(size_t space, size_t longest) {
+    const uintptr_t begin = below(space - longest);
+    return {begin, begin + 1 + below(longest)};
+  }
+
+  Arena arena;
+
+ private:
+  std::mt19937_64 random_{1};
+};
+
+TEST_F(Structure, IntervalTreeFindsWhatAScanFinds) {
+  IntervalTree tree;
+  std::deque<IntervalNode> nodes(300);
+  for (int step = 0; step < 10'000; ++step) {
+    IntervalNode& node = nodes[below(nodes.size())];
+    if (!node.range().empty()) tree.erase(node);
+    const Range range = below(3) == 0 ? Range{} : some_range(5'000, below(10) == 0 ? 2'000 : 30);
+    node.begin = range.begin;
+    node.end = range.end;
+    if (!range.empty()) tree.insert(node);
+    ASSERT_TRUE(tree.valid());
+
+    const Range query = some_range(5'000, 100);
+    long found = 0;
+    tree.for_each_overlap(query,
+                          [&](IntervalNode& one) { found += one.range().overlaps(query) ? 1 : -1000; });
+    ASSERT_EQ(found, std::ranges::count_if(nodes, [&](auto& one) { return one.range().overlaps(query); }));
+    ASSERT_EQ(tree.find_container(query, SIZE_MAX, [](IntervalNode&) { return true; }) != nullptr,
+              std::ranges::any_of(nodes, [&](auto& one) { return one.range().contains(query); }));
+  }
+}
+
+TEST_F(Structure, RangeSetAgreesWithABitmap) {
+  Pool<RangeSet::Piece> pool(arena);
+  RangeSet set(pool);
+  std::bitset<500> model;
+  for (int step = 0; step < 10'000; ++step) {
+    const Range range = some_range(model.size(), 40);
+    const bool add = below(2) == 0;
+    add ? set.insert(range) : set.erase(range);
+    for (size_t at = range.begin; at < range.end; ++at) model[at] = add;
+
+    const Range query = some_range(model.size(), 40);
+    size_t gap = query.begin;
+    while (gap < query.end && model[gap]) ++gap;
+    ASSERT_EQ(set.first_gap(query), gap);
+    ASSERT_EQ(set.overlaps(query), (model >> query.begin << (model.size() - query.size())).any());
+  }
+}
+
+TEST_F(Structure, PageTableFindsEachOfDisjointRegionsOfAnySize) {
+  const auto table = std::make_unique<PageTable>(arena);
+  RegionPool pool(arena);
+  std::vector<Region*> regions;
+  for (uintptr_t at = 1 << 20; regions.size() < 500;) {
+    Region& region = *regions.emplace_back(pool.take());
+    region.begin = at += below(3) << 12;
+    region.end = at += (1 + below(size_t{1} << below(20))) << 12;
+    table->publish(region, region.range());
+  }
+  for (const size_t stride : {1, 2}) {
+    for (size_t i = 0; i < regions.size(); i += stride) {
+      const Range range = regions[i]->range();
+      for (const uintptr_t at : {range.begin, range.begin + below(range.size()), range.end - 1}) {
+        ASSERT_EQ(table->find(at), regions[i]->offer);
+      }
+    }
+    for (size_t i = 1; i < regions.size() && stride == 1; i += 2) table->withdraw(*regions[i]);
+  }
+  EXPECT_NE(table->find(regions[1]->begin), regions[1]->offer);
+}
+
+TEST_F(Structure, FullListsWidenAndLoseNothing) {
+  const auto list = std::make_unique<ChangeList>();
+  const auto inbox = std::make_unique<Inbox>();
+  std::vector<Range> changes(5'000);
+  for (Range& change : changes) {
+    change = some_range(size_t{1} << 47, 1 << 20);
+    list->push(change);
+    inbox->push({change});
+  }
+  std::array<std::vector<Range>, 2> reports;
+  while (!list->empty()) reports[0].push_back(list->pop());
+  inbox->drain([&](Change change) { reports[1].push_back(change.range); });
+  for (const std::vector<Range>& report : reports) {
+    EXPECT_LE(report.size(), ChangeList::kCapacity);
+    for (const Range change : changes) {
+      ASSERT_TRUE(std::ranges::any_of(report, [&](Range wide) { return wide.contains(change); }));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace pindown::detail
