@@ -11,7 +11,11 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(verbs REQUIRED IMPORTED_TARGET libibverbs)
 pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing>=2.2)
 
-include(cmake/Stacks.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  find_package(CLI11 2.1 CONFIG REQUIRED)
+  find_package(nlohmann_json 3.9 CONFIG REQUIRED)
+  include(cmake/Stacks.cmake)
+endif()
 
 add_subdirectory(src)
 include(cmake/Install.cmake)

@@ -11,7 +11,7 @@ function(add_peer name header)
   # Every peer is called without a PLT jump, as pindown's header asks for its own.
   target_compile_options(bench_${name} PRIVATE -fno-plt)
   target_include_directories(bench_${name} PRIVATE .)
-  target_link_libraries(bench_${name} PRIVATE pindown PkgConfig::uring benchmark::benchmark_main ${ARGN})
+  target_link_libraries(bench_${name} PRIVATE pindown pindown_wire benchmark::benchmark_main ${ARGN})
   add_dependencies(benchmarks bench_${name})
   if(NOT name STREQUAL "pindown")
     set_target_properties(bench_${name} PROPERTIES EXCLUDE_FROM_ALL ON)

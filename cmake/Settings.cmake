@@ -17,3 +17,4 @@ endif()
 
 # The build tree has the layout of an installed one, so the command finds its files in both.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
+set(plugin_dir ${CMAKE_INSTALL_LIBDIR}/pindown)

@@ -52,9 +52,11 @@ add_library(pindown_wire INTERFACE)
 target_include_directories(pindown_wire INTERFACE . ../include)
 target_link_libraries(pindown_wire INTERFACE PkgConfig::verbs PkgConfig::uring Threads::Threads)
 
-add_library(pindown_check STATIC check/page_changes.cpp check/trial.cpp)
+add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/child.cpp check/page_changes.cpp check/trial.cpp)
 target_link_libraries(pindown_check PUBLIC pindown_wire)
 
 if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(plugin)
+  add_subdirectory(tool)
   add_subdirectory(notify/module)
 endif()

@@ -1,12 +1,8 @@
 #include "base/range.hpp"
 
-#include <unistd.h>
-
 #include "base/error.hpp"
 
 namespace pindown::detail {
-
-size_t page_size() noexcept { return static_cast<size_t>(getpagesize()); }
 
 Range checked_pages(const void* address, size_t length) {
   require(address, "the address");

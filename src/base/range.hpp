@@ -1,6 +1,8 @@
 // Half-open ranges of addresses.
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -29,7 +31,7 @@ struct Range {
 
 inline constexpr Range kAllAddresses{0, UINTPTR_MAX};
 
-size_t page_size() noexcept;
+inline size_t page_size() noexcept { return static_cast<size_t>(getpagesize()); }
 
 // The pages that hold these bytes. Empty if there are no bytes, or if the pages would wrap.
 inline Range pages_of(uintptr_t address, size_t length) noexcept {

@@ -1,16 +1,12 @@
 #include "check/trial.hpp"
 
-#include <fcntl.h>
-#include <sys/wait.h>
-
-#include <csignal>
 #include <cstring>
 #include <map>
 
+#include "check/child.hpp"
+
 namespace pindown::check {
 namespace {
-
-constexpr unsigned kSecondsAllowed = 100;
 
 class PindownSubject final : public Subject {
  public:
@@ -41,14 +37,6 @@ class DeafSubject final : public Subject {
   std::map<std::pair<char*, size_t>, void*> handles_;
 };
 
-// How the trial's process hands back its outcome.
-struct Report {
-  Outcome::Verdict verdict;
-  bool hit_before;
-  bool hit_after;
-  std::array<char, 500> detail;
-};
-
 }  // namespace
 
 MakeSubject pindown_subject(pindown_monitor_kind monitor) {
@@ -68,7 +56,9 @@ Trial::Trial(const MakeSubject& make_subject) {
   counting.pin = [](void* self, void* addr, size_t length, uint64_t iova, unsigned access, void** handle) {
     Trial& trial = *static_cast<Trial*>(self);
     ++trial.pins_;
-    return trial.real_.pin(trial.real_.context, addr, length, iova, access, handle);
+    const int status = trial.real_.pin(trial.real_.context, addr, length, iova, access, handle);
+    trial.memory_refused_ = status == -EOPNOTSUPP;
+    return status;
   };
   counting.unpin = [](void* self, void* handle) {
     const pindown_backend& real = static_cast<Trial*>(self)->real_;
@@ -81,13 +71,19 @@ Trial::Trial(const MakeSubject& make_subject) {
 void Trial::transfer(char* address, size_t length) {
   pattern_ = pattern_ % 251 + 1;
   std::memset(address, pattern_, length);
-  subject_->with_handle(address, length, [&](void* handle) {
+  const auto transmit = [&](void* handle) {
     ibv_sge source{reinterpret_cast<uintptr_t>(address), static_cast<uint32_t>(length), 0};
     uint32_t rkey = 0;
     real_.keys(real_.context, handle, &source.lkey, &rkey);
     if (wire_->transmit(source) != std::string_view(address, length))
       outcome_.verdict = Outcome::Verdict::stale;
-  });
+  };
+  try {
+    subject_->with_handle(address, length, transmit);
+  } catch (const std::runtime_error&) {
+    if (memory_refused_) throw Unsupported(wire_->name() + " cannot pin such memory on this kernel");
+    throw;
+  }
 }
 
 // A registration that is made while the change is still under way is not kept, so the hit gets two tries.
@@ -101,32 +97,24 @@ bool Trial::judge_and_hit(char* address, size_t length) {
   return false;
 }
 
-Outcome Trial::run(void (*change)(Trial&), const MakeSubject& make_subject) {
-  std::array<int, 2> ends{};
-  const pid_t child = pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) == 0 ? fork() : -1;
-  if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a trial");
-  Report report{};
-  if (child == 0) {
-    std::signal(SIGALRM, SIG_DFL);
-    alarm(kSecondsAllowed);
+Outcome Trial::run(void (*change)(Trial&), const MakeSubject& make_subject) try {
+  // Three bytes for the verdict and the hits, and then the detail.
+  const std::string answer = ask_child([&] {
+    Outcome outcome;
     try {
       Trial trial(make_subject);
       change(trial);
-      report = {trial.outcome_.verdict, trial.outcome_.hit_before, trial.outcome_.hit_after, {}};
-    } catch (const std::exception& error) {
-      const bool unsupported = dynamic_cast<const Unsupported*>(&error) != nullptr;
-      report.verdict = unsupported ? Outcome::Verdict::unsupported : Outcome::Verdict::failed;
-      std::string_view(error.what()).copy(report.detail.data(), report.detail.size() - 1);
+      outcome = trial.outcome_;
+    } catch (const Unsupported& why) {
+      outcome = {Outcome::Verdict::unsupported, false, false, why.what()};
     }
-    _exit(write(ends[1], &report, sizeof(report)) < 0 ? 1 : 0);
-  }
-  int status = 0;
-  waitpid(child, &status, 0);
-  const bool reported = read(ends[0], &report, sizeof(report)) == sizeof(report);
-  for (const int end : ends) close(end);
-  if (reported) return {report.verdict, report.hit_before, report.hit_after, report.detail.data()};
-  return {Outcome::Verdict::failed, false, false,
-          WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it exited early"};
+    return std::string{static_cast<char>(outcome.verdict), static_cast<char>(outcome.hit_before),
+                       static_cast<char>(outcome.hit_after)} +
+           outcome.detail;
+  });
+  return {static_cast<Outcome::Verdict>(answer[0]), answer[1] != 0, answer[2] != 0, answer.substr(3)};
+} catch (const std::runtime_error& error) {
+  return {Outcome::Verdict::failed, false, false, error.what()};
 }
 
 }  // namespace pindown::check

@@ -53,6 +53,7 @@ class Trial {
   std::unique_ptr<wire::Wire> wire_ = wire::open();
   const pindown_backend real_ = wire_->backend();
   uint64_t pins_ = 0;
+  bool memory_refused_ = false;
   uint8_t pattern_ = 0;
   std::unique_ptr<Subject> subject_;
   Outcome outcome_;

@@ -1,0 +1,42 @@
+# Everything here lives in a private folder beside libpindown.so, and stays loaded once it is.
+function(add_plugin name)
+  add_library(${name} SHARED ${ARGN})
+  target_include_directories(${name} PRIVATE ..)
+  target_link_options(${name} PRIVATE LINKER:-z,nodelete)
+  set_target_properties(${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${plugin_dir} INSTALL_RPATH "$ORIGIN;$ORIGIN/.."
+    C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  install(TARGETS ${name} DESTINATION ${plugin_dir} COMPONENT tools)
+endfunction()
+
+add_plugin(pindown-preload preload.c)
+target_link_libraries(pindown-preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+add_plugin(pindown-job job/job.cpp job/place.cpp job/report.cpp)
+target_link_libraries(pindown-job PUBLIC pindown PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+if(pmix_FOUND)
+  target_compile_definitions(pindown-job PRIVATE PINDOWN_HAS_PMIX)
+  target_link_libraries(pindown-job PRIVATE PkgConfig::pmix)
+else()
+  message(STATUS "pindown: leaving out PMIx, which was not found")
+endif()
+
+if(ucx_FOUND)
+  add_plugin(uct_pindown ucx/component.cpp ucx/domain.cpp)
+  target_include_directories(uct_pindown SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
+  target_link_libraries(uct_pindown PRIVATE pindown-job PkgConfig::verbs ${CMAKE_DL_LIBS})
+else()
+  message(STATUS "pindown: leaving out the UCX plugin, as UCX was not found")
+endif()
+
+if(TARGET ompi_headers)
+  add_plugin(mca_rcache_pindown ompi/component.cpp ompi/module.cpp)
+  set_target_properties(mca_rcache_pindown PROPERTIES PREFIX "")
+  target_compile_definitions(mca_rcache_pindown PRIVATE PINDOWN_MAJOR=${PROJECT_VERSION_MAJOR}
+    PINDOWN_MINOR=${PROJECT_VERSION_MINOR} PINDOWN_PATCH=${PROJECT_VERSION_PATCH})
+  # Open MPI's macro for a component's version sets only the first fields.
+  target_compile_options(mca_rcache_pindown PRIVATE -Wno-missing-field-initializers)
+  target_link_libraries(mca_rcache_pindown PRIVATE pindown-job ompi_headers ${CMAKE_DL_LIBS})
+else()
+  message(STATUS "pindown: leaving out the Open MPI component, as Open MPI's development headers were not found")
+endif()

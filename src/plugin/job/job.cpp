@@ -1,0 +1,40 @@
+#include "plugin/job/job.hpp"
+
+#include <pindown/monitor.h>
+
+#include <atomic>
+#include <cstdio>
+
+namespace pindown::job {
+
+constinit thread_local bool pinning_for_a_cache = false;
+
+const char* objection_to(pindown_options options) {
+  options.struct_size = sizeof(options);
+  if (pindown_options_resolve(&options) != 0) return pindown_last_error();
+  if (options.monitor == PINDOWN_MONITOR_AUTO) return nullptr;  // which always starts
+  uint64_t counter = 0;
+  pindown_monitor* monitor = nullptr;
+  if (pindown_monitor_create(&counter, &options, &monitor) != 0) return pindown_last_error();
+  pindown_monitor_destroy(monitor);
+  return nullptr;
+}
+
+pindown_cache* create_cache(const pindown_backend& backend, pindown_options options) {
+  options.struct_size = sizeof(options);
+  options.flags |= PINDOWN_SOFT_BUDGET;
+  options.local_ranks = place().local_ranks;
+  pindown_job_join();
+  pindown_cache* cache = nullptr;
+  if (pindown_cache_create(&backend, &options, &cache) == 0) return cache;
+  static std::atomic<bool> said;
+  if (!said.exchange(true)) std::fprintf(stderr, "pindown: not caching: %s\n", pindown_last_error());
+  return nullptr;
+}
+
+void destroy_cache(pindown_cache* cache) {
+  pindown_cache_destroy(cache);
+  pindown_job_write_stats(false);  // the process may yet end without running its exit handlers
+}
+
+}  // namespace pindown::job

@@ -1,0 +1,115 @@
+// Hands out the process's statistics: to `pindown top` on request, and to a file at the end.
+#include "plugin/job/report.hpp"
+
+#include <sys/utsname.h>
+
+#include <atomic>
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+#include <mutex>
+#include <nlohmann/json.hpp>
+
+#include "base/system.hpp"
+#include "base/thread.hpp"
+#include "plugin/job/job.hpp"
+
+namespace pindown::job {
+namespace {
+
+using detail::Descriptor;
+using Json = nlohmann::ordered_json;
+
+std::atomic<pid_t> joined;
+std::atomic<int> listener = -1;
+
+Json report() {
+  pindown_stats stats{};
+  stats.struct_size = sizeof(stats);
+  pindown_process_stats(&stats);
+  utsname system{};
+  uname(&system);
+  const Place here = known_place();
+  Json json{{"format", kReportFormat},
+            {"version", kReportVersion},
+            {"host", system.nodename},
+            {"rank", here.rank ? Json(*here.rank) : Json()},
+            {"local_ranks", here.local_ranks},
+            {"pid", getpid()},
+            {"program", program_invocation_short_name},
+            {"monitor", stats.monitor != 0 ? Json(pindown_monitor_name(stats.monitor)) : Json()},
+            {"max_bytes", stats.max_bytes},
+            {"max_regions", stats.max_regions},
+            {"uncached_reason", stats.uncached_reason != nullptr ? Json(stats.uncached_reason) : Json()}};
+  for (const Counter& counter : kCounters) json[counter.name] = stats.*counter.field;
+  return json;
+}
+
+std::string text_of(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+// The thread sleeps in accept, so it takes no time from a job that nobody watches.
+void answer_for_ever(int socket) try {
+  for (;;) {
+    const Descriptor client(accept4(socket, nullptr, nullptr, SOCK_CLOEXEC));
+    if (!client) return;
+    if (!peer_is_same_user(client.get())) continue;
+    const std::string text = text_of(report());
+    send(client.get(), text.data(), text.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  }
+} catch (const std::exception&) {
+  // The job goes on unwatched.
+}
+
+void listen_for_top() {
+  static const int closes_in_child =
+      pthread_atfork(nullptr, nullptr, [] { Descriptor(listener.exchange(-1)); });
+  Descriptor made(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const SocketAddress address(socket_prefix() + std::to_string(getpid()));
+  if (closes_in_child != 0 || bind(made.get(), address.get(), address.size) != 0 ||
+      listen(made.get(), 8) != 0)
+    return;
+  detail::start_background_thread("pindown-top", [fd = made.get()] { answer_for_ever(fd); }).detach();
+  listener = made.release();
+}
+
+// By a rename, so that a reader never finds half a file.
+void write_file(const std::filesystem::path& folder, const Json& json) {
+  std::string name = json["host"].get<std::string>() + "-" + json["pid"].dump() + ".json";
+  if (!json["rank"].is_null()) name = "rank" + json["rank"].dump() + "-" + name;
+  std::ranges::replace(name, '/', '_');
+  const std::filesystem::path draft = folder / (name + ".part");
+  std::ofstream file(draft);
+  file << text_of(json);
+  file.close();
+  if (!file) {
+    const int error = errno;
+    unlink(draft.c_str());
+    detail::fail_errno(error, draft.string());
+  }
+  rename(draft, folder / name);
+}
+
+}  // namespace
+}  // namespace pindown::job
+
+using namespace pindown::job;
+
+void pindown_job_join() try {
+  if (joined.exchange(getpid()) != getpid()) listen_for_top();
+} catch (const std::exception&) {
+  // The job goes on unwatched.
+}
+
+void pindown_job_write_stats(bool regardless) try {
+  const char* folder = secure_getenv("PINDOWN_STATS");
+  if (folder == nullptr || *folder == '\0') return;
+  const Json json = report();
+  if (!regardless && joined != getpid() && json["misses"] == 0) return;
+  static std::mutex writing;
+  const std::lock_guard locked(writing);
+  write_file(folder, json);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "pindown: cannot write the statistics: %s\n", error.what());
+}

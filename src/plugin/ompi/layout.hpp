@@ -1,0 +1,44 @@
+// All that we know of Open MPI's internals. One build serves 4.1 and 5.0, whose rcache interfaces differ
+// only in one field. We link neither, and use the one that loaded us.
+#pragma once
+
+#include <dlfcn.h>
+#include <opal/mca/rcache/base/base.h>
+#include <opal/runtime/opal_params.h>
+
+#include "plugin/supported.hpp"
+
+namespace pindown::ompi {
+
+using Registration = mca_rcache_base_registration_t;
+
+// The address of a function or variable of the loaded libopen-pal.
+#define OPAL_SYMBOL(name) reinterpret_cast<decltype(&(name))>(dlsym(pindown::ompi::opal_library(), #name))
+
+inline void* opal_library() {
+  for (const plugin::OpenMpi& mpi : plugin::kOpenMpis) {
+    if (void* library = dlopen(mpi.opal_library, RTLD_LAZY | RTLD_NOLOAD)) return dlclose(library), library;
+  }
+  return nullptr;
+}
+
+inline size_t registration_size() {
+  static const size_t size = OPAL_SYMBOL(mca_rcache_base_registration_t_class)->cls_sizeof;
+  return size;
+}
+
+// A debugging build's objects are larger, and a CUDA build of 4.1 has the layout of 5.0.
+inline bool layout_is_known() {
+  return opal_library() != nullptr && registration_size() >= plugin::kOpenMpis.front().registration_size &&
+         registration_size() <= plugin::kOpenMpis.back().registration_size;
+}
+
+// The access flags come after a buffer id that only some builds have, and before 64 bytes of padding.
+inline int32_t& access_flags_of(Registration& registration) {
+  constexpr size_t kFromEnd = 72;
+  return *reinterpret_cast<int32_t*>(reinterpret_cast<char*>(&registration) + registration_size() - kFromEnd);
+}
+
+inline constexpr uint32_t kAcceleratorMemory = 0x8;  // its name changed
+
+}  // namespace pindown::ompi

@@ -1,0 +1,176 @@
+#include "plugin/ucx/domain.hpp"
+
+#include <pindown/verbs.h>
+
+#include <atomic>
+#include <cerrno>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "plugin/job/job.hpp"
+
+namespace pindown::ucx {
+namespace {
+
+// ib grants these to every registration, whichever of them it is asked for.
+constexpr unsigned kAlwaysGranted = UCT_MD_MEM_ACCESS_RMA;
+constexpr unsigned kModes =
+    UCT_MD_MEM_FLAG_NONBLOCK | UCT_MD_MEM_FLAG_FIXED | UCT_MD_MEM_FLAG_LOCK | kSymmetricRkey;
+constexpr unsigned kKnownFlags = kModes | UCT_MD_MEM_ACCESS_ALL | UCT_MD_MEM_FLAG_HIDE_ERRORS;
+constexpr int kModeShift = 8;
+
+unsigned access_of(unsigned flags) {
+  return (flags & kModes) << kModeShift |
+         ((flags & UCT_MD_MEM_ACCESS_REMOTE_ATOMIC) != 0 ? PINDOWN_ACCESS_REMOTE_ATOMIC : 0);
+}
+
+unsigned flags_of(unsigned access) {
+  return access >> kModeShift | kAlwaysGranted |
+         ((access & PINDOWN_ACCESS_REMOTE_ATOMIC) != 0 ? UCT_MD_MEM_ACCESS_REMOTE_ATOMIC : 0);
+}
+
+class Domain : MdOps {
+ public:
+  Domain(Md& md, unsigned ucx_minor, bool dummy_handles)
+      : MdOps(*md.ops),
+        md_(md),
+        original_(*md.ops),
+        takes_params_(takes_reg_params(ucx_minor)),
+        dummy_handles_(dummy_handles) {
+    close = [](Md* closing) { of(closing).end(); };
+    mem_reg = [](Md* in, void* address, size_t length, uintptr_t how, void** memh) {
+      return of(in).acquire(address, length, how, memh);
+    };
+    mem_dereg = [](Md* in, const DeregParams* params) { return of(in).release(*params); };
+  }
+
+  bool start() {
+    const pindown_backend backend{
+        sizeof(backend),
+        this,
+        [](void* self, void* addr, size_t length, uint64_t /*iova*/, unsigned access, void** handle) {
+          return static_cast<Domain*>(self)->pin(addr, length, access, *handle);
+        },
+        [](void* self, void* handle) { static_cast<Domain*>(self)->unpin(static_cast<Pin*>(handle)); },
+        nullptr,
+        pindown_verbs_why_not_keep,
+        0,
+        kModes << kModeShift};
+    cache_ = job::create_cache(backend);
+    if (cache_ != nullptr) md_.ops = this;
+    return cache_ != nullptr;
+  }
+
+ private:
+  struct Pin {
+    void* memh = nullptr;
+    std::atomic<pindown_region*> region = nullptr;
+    std::vector<uct_completion_t*> awaiting_end;
+  };
+
+  static Domain& of(Md* md) { return *static_cast<Domain*>(md->ops); }
+  void* name_of(Pin& pin) const { return dummy_handles_ ? &pin : pin.memh; }
+
+  // A domain that is a singleton may be closed again.
+  void end() {
+    job::destroy_cache(cache_);
+    md_.ops = &original_;
+    original_.close(&md_);
+    delete this;
+  }
+
+  // The flags of a registration of ordinary host memory, in terms that we know.
+  [[nodiscard]] std::optional<unsigned> cacheable_flags(uintptr_t how) const {
+    uint64_t flags = static_cast<unsigned>(how);
+    if (takes_params_) {
+      const auto& params = *reinterpret_cast<const RegParams*>(how);
+      const auto has = [&](uint64_t field) { return (params.field_mask & field) != 0; };
+      if (params.field_mask >= 2 * RegParams::kMemoryType ||
+          (has(RegParams::kDmabufFd) && params.dmabuf_fd >= 0) ||
+          (has(RegParams::kMemoryType) && params.memory_type != 0)) {
+        return std::nullopt;
+      }
+      flags = has(RegParams::kFlags) ? params.flags : 0;
+    }
+    if ((flags & ~uint64_t{kKnownFlags}) != 0) return std::nullopt;
+    return flags;
+  }
+
+  // What the cache cannot serve goes to the domain as it came, so that errors are the domain's own.
+  ucs_status_t acquire(void* address, size_t length, uintptr_t how, void** memh) {
+    const std::optional<unsigned> flags = job::pinning_for_a_cache ? std::nullopt : cacheable_flags(how);
+    pindown_region* region = nullptr;
+    if (!flags || pindown_acquire(cache_, address, length, access_of(*flags), &region) != 0) {
+      return original_.mem_reg(&md_, address, length, how, memh);
+    }
+    Pin& pin = *static_cast<Pin*>(pindown_region_handle(region));
+    if (pin.region != region) pin.region = region;
+    *memh = name_of(pin);
+    return UCS_OK;
+  }
+
+  ucs_status_t release(const DeregParams& params) {
+    const bool invalidate =
+        (params.field_mask & DeregParams::kFlags) != 0 && (params.flags & DeregParams::kInvalidate) != 0;
+    std::unique_lock locked(mutex_);
+    const auto found = (params.field_mask & DeregParams::kMemh) != 0 ? pins_.find(params.memh) : pins_.end();
+    if (found == pins_.end()) {
+      locked.unlock();
+      return original_.mem_dereg(&md_, &params);
+    }
+    pindown_region* region = found->second->region;
+    if (invalidate && (params.field_mask & DeregParams::kCompletion) != 0)
+      found->second->awaiting_end.push_back(params.completion);
+    locked.unlock();
+    if (invalidate) pindown_flush(cache_, pindown_region_addr(region), 1);
+    pindown_release(cache_, region);
+    return UCS_OK;
+  }
+
+  int pin(void* address, size_t length, unsigned access, void*& handle) {
+    auto made = std::make_unique<Pin>();
+    const RegParams params{RegParams::kFlags, flags_of(access) | UCT_MD_MEM_FLAG_HIDE_ERRORS, -1, 0, 0};
+    errno = 0;
+    if (original_.mem_reg(&md_, address, length,
+                          takes_params_ ? reinterpret_cast<uintptr_t>(&params) : params.flags,
+                          &made->memh) != UCS_OK) {
+      return errno == EFAULT || errno == EINVAL ? -errno : -ENOMEM;  // ib's status does not tell
+    }
+    const std::lock_guard locked(mutex_);
+    pins_[name_of(*made)] = made.get();
+    handle = made.release();
+    return 0;
+  }
+
+  void unpin(Pin* handle) {
+    const std::unique_ptr<Pin> pin(handle);
+    {
+      const std::lock_guard locked(mutex_);
+      pins_.erase(name_of(*pin));
+    }
+    const DeregParams params{DeregParams::kMemh, 0, pin->memh, nullptr};
+    original_.mem_dereg(&md_, &params);
+    for (uct_completion_t* completion : pin->awaiting_end) {
+      if (--completion->count == 0) completion->func(completion);
+    }
+  }
+
+  Md& md_;
+  MdOps& original_;
+  const bool takes_params_;
+  const bool dummy_handles_;
+  pindown_cache* cache_ = nullptr;
+  std::mutex mutex_;
+  std::unordered_map<void*, Pin*> pins_;  // UCX gives back only its own handle
+};
+
+}  // namespace
+
+void put_cache_in_front(Md& md, unsigned ucx_minor, bool dummy_handles) {
+  auto domain = std::make_unique<Domain>(md, ucx_minor, dummy_handles);
+  if (domain->start()) std::ignore = domain.release();  // it ends when the domain closes
+}
+
+}  // namespace pindown::ucx

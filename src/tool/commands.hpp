@@ -1,0 +1,37 @@
+// The subcommands of `pindown`. Each returns its exit status, or throws if it cannot do its work.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace pindown::tool {
+
+enum Status : int {
+  kFine = 0,
+  kFindings = 1,  // the command worked, and found something wrong
+  kTrouble = 2,   // it could not do its work
+  // These are for `run`, whose other statuses are the program's.
+  kCannotLaunch = 125,
+  kCannotExecute = 126,
+  kNotFound = 127,
+};
+
+struct Arguments {
+  bool json = false;
+  std::string stats_folder;
+  std::string shell = "sh";
+  std::vector<std::string> command;
+  std::vector<std::string> monitors;
+  double seconds = 1;
+  unsigned count = 0;
+};
+
+int run(const Arguments& arguments);
+int env(const Arguments& arguments);
+int info(const Arguments& arguments);
+int check_freshness(const Arguments& arguments);
+int bench(const Arguments& arguments);
+int stat(const Arguments& arguments);
+int top(const Arguments& arguments);
+
+}  // namespace pindown::tool

@@ -1,0 +1,144 @@
+// `pindown info`.
+#include <dlfcn.h>
+#include <sys/resource.h>
+
+#include <iostream>
+#include <pindown/pindown.hpp>
+
+#include "check/child.hpp"
+#include "plugin/supported.hpp"
+#include "tool/commands.hpp"
+#include "tool/output.hpp"
+#include "tool/system.hpp"
+
+namespace pindown::tool {
+namespace {
+
+Json devices() {
+  Json found = Json::array();
+  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(ibv_get_device_list(nullptr),
+                                                                  ibv_free_device_list);
+  for (ibv_device** device = list.get(); device != nullptr && *device != nullptr; ++device) {
+    const std::unique_ptr<ibv_context, int (*)(ibv_context*)> context(ibv_open_device(*device),
+                                                                      ibv_close_device);
+    ibv_device_attr limits{};
+    const bool usable = context && ibv_query_device(context.get(), &limits) == 0;
+    found.push_back({{"name", ibv_get_device_name(*device)},
+                     {"usable", usable},
+                     {"max_regions", limits.max_mr},
+                     {"max_region_bytes", limits.max_mr_size}});
+  }
+  return found;
+}
+
+std::string why_uring_fails() try {
+  const Uring uring;
+  return "";
+} catch (const Error& error) {
+  return error.what();
+}
+
+// What a function of a library on the search path says, or nothing if there is no such library.
+template <typename Function>
+std::string ask_library(const char* library, const char* name,
+                        const std::function<std::string(Function*)>& ask) try {
+  return check::ask_child([&] {
+    void* loaded = dlopen(library, RTLD_LAZY);
+    void* function = loaded != nullptr ? dlsym(loaded, name) : nullptr;
+    return function != nullptr ? ask(reinterpret_cast<Function*>(function)) : "";
+  });
+} catch (const std::runtime_error&) {
+  return "";
+}
+
+Json stack(const std::string& version, bool known, const char* plugin) {
+  if (version.empty()) return nullptr;
+  return {{"version", version}, {"supported", known}, {"plugin_installed", exists(plugin_folder() / plugin)}};
+}
+
+Json ucx() {
+  const std::string version =
+      ask_library<const char*()>("libucp.so.0", "ucp_get_version_string", [](auto* get) { return get(); });
+  unsigned major = 0;
+  unsigned minor = 0;
+  char dot = 0;
+  std::istringstream(version) >> major >> dot >> minor;
+  return stack(version, plugin::supports_ucx(major, minor), "libuct_pindown.so");
+}
+
+Json open_mpi() {
+  std::string version =
+      ask_library<int(char*, int*)>("libmpi.so.40", "MPI_Get_library_version", [](auto* get) {
+        std::array<char, 8192> text{};
+        int length = 0;
+        get(text.data(), &length);
+        return std::string(text.data());
+      });
+  version = version.substr(0, version.find(','));
+  version.erase(0, version.find(" v") + 2);
+  const bool known = std::ranges::any_of(
+      plugin::kOpenMpis, [&](const plugin::OpenMpi& mpi) { return version.starts_with(mpi.series); });
+  return stack(version, known, "mca_rcache_pindown.so");
+}
+
+std::string stack_text(const Json& found) {
+  if (found.is_null()) return "none on the library path";
+  const char* verdict = found["supported"] == false ? ": not supported, so it keeps its own cache"
+                        : found["plugin_installed"] == false
+                            ? ": supported, but this build has no plugin for it"
+                            : ": supported";
+  return found["version"].get<std::string>() + verdict;
+}
+
+void print(const Json& report) {
+  const auto works = [](const Json& problem) {
+    return problem.is_null() ? "works" : problem.get<std::string>();
+  };
+  Table rows{{"pindown", pindown_version()},
+             {"monitor in use", report["monitor"].is_null() ? "none starts" : report["monitor"]}};
+  for (const auto& [name, monitor] : report["monitors"].items())
+    rows.push_back({"  " + name, works(monitor["problem"])});
+  for (const Json& device : report["devices"]) {
+    rows.push_back({"RDMA device " + device["name"].get<std::string>(),
+                    device["usable"] == true ? device["max_regions"].dump() + " regions at most"
+                                             : "cannot be opened (check /dev/infiniband)"});
+  }
+  if (report["devices"].empty()) rows.push_back({"RDMA devices", "none"});
+  rows.push_back({"io_uring", works(report["io_uring"]["problem"])});
+  rows.push_back({"RLIMIT_MEMLOCK", bytes_text(report["memlock_bytes"])});
+  rows.push_back({"budget of one rank", bytes_text(report["budget"]["max_bytes"]) + ", in " +
+                                            (report["budget"]["max_regions"] == PINDOWN_UNLIMITED
+                                                 ? "any number of"
+                                                 : report["budget"]["max_regions"].dump()) +
+                                            " regions"});
+  rows.push_back({"UCX", stack_text(report["ucx"])});
+  rows.push_back({"Open MPI", stack_text(report["open_mpi"])});
+  print_table(rows);
+}
+
+}  // namespace
+
+int info(const Arguments& arguments) {
+  const pindown_options settings = resolved_settings();
+  const auto state = [](const std::string& problem) {
+    return Json{{"works", problem.empty()}, {"problem", problem.empty() ? Json() : Json(problem)}};
+  };
+  Json report = new_report("info");
+  report["pindown"] = pindown_version();
+  for (unsigned kind = PINDOWN_MONITOR_MODULE; kind <= PINDOWN_MONITOR_NONE; ++kind) {
+    report["monitors"][pindown_monitor_name(kind)] = state(why_monitor_fails(kind));
+  }
+  report["monitor"] = why_monitor_fails(settings.monitor).empty() ? Json(monitor_in_use()) : Json();
+  report["devices"] = devices();
+  report["io_uring"] = state(why_uring_fails());
+  rlimit memlock{};
+  getrlimit(RLIMIT_MEMLOCK, &memlock);
+  report["memlock_bytes"] = memlock.rlim_cur;
+  report["budget"] = {{"max_bytes", settings.max_bytes}, {"max_regions", settings.max_regions}};
+  report["ucx"] = ucx();
+  report["open_mpi"] = open_mpi();
+  arguments.json ? print_json(report) : print(report);
+  return report["monitor"].is_null() || report["monitor"] == "none" ? kFindings : kFine;
+}
+
+}  // namespace pindown::tool

@@ -1,0 +1,26 @@
+// How the subcommands print.
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+namespace pindown::tool {
+
+using Json = nlohmann::ordered_json;
+
+// A report's first fields, which name its format and that format's version.
+Json new_report(const std::string& command);
+void print_json(const Json& json, int indent = 2);
+
+// Rows in columns, with control characters made harmless.
+using Table = std::vector<std::vector<std::string>>;
+void print_table(const Table& rows);
+std::string printable(std::string text);
+
+std::string fixed(double number, int decimals = 0);
+std::string bytes_text(double bytes);
+std::string percent_text(double part, double whole);
+
+}  // namespace pindown::tool

@@ -1,0 +1,73 @@
+#include "tool/process_stats.hpp"
+
+#include "base/error.hpp"
+#include "plugin/job/report.hpp"
+
+namespace pindown::tool {
+namespace {
+
+Json read_json(int fd) {
+  constexpr size_t kLongest = 16 << 10;
+  std::string text(kLongest + 1, 0);
+  size_t used = 0;
+  for (ssize_t got = 1; got != 0 && used < text.size(); used += got) {
+    got = read(fd, &text[used], text.size() - used);
+    if (got < 0) detail::fail_errno(errno, "it cannot be read");
+  }
+  if (used > kLongest) throw std::runtime_error("it is longer than 16 KiB, so it is not pindown's");
+  text.resize(used);
+  Json json = Json::parse(text, nullptr, false);
+  if (json.is_discarded()) throw std::runtime_error("it is cut short, or is not JSON");
+  return json;
+}
+
+}  // namespace
+
+ProcessStats ProcessStats::read(int fd) {
+  Json json = read_json(fd);
+  if (!json.is_object() || json["format"] != job::kReportFormat)
+    throw std::runtime_error("it is not pindown's statistics");
+  const auto number = [&](const char* name) {
+    if (!json[name].is_number_unsigned())
+      detail::fail(EINVAL, "its \"", name, "\" is missing or not a count");
+    return json[name].get<uint64_t>();
+  };
+  const auto text = [&](const char* name) {
+    return json[name].is_string() ? json[name].get<std::string>() : "";
+  };
+  if (number("version") > job::kReportVersion)
+    throw std::runtime_error("it is from a later release of pindown");
+  ProcessStats stats{};
+  for (const job::Counter& counter : job::kCounters) stats.*counter.field = number(counter.name);
+  stats.max_bytes = number("max_bytes");
+  stats.max_regions = number("max_regions");
+  stats.pid = number("pid");
+  if (!json["rank"].is_null()) stats.rank = number("rank");
+  stats.host = text("host");
+  stats.program = text("program");
+  stats.monitor_name = text("monitor");
+  stats.reason = text("uncached_reason");
+  return stats;
+}
+
+std::string ProcessStats::label() const {
+  return (rank ? "rank " + std::to_string(*rank) : "process " + std::to_string(pid)) + " on " + host;
+}
+
+Json ProcessStats::counters() const {
+  Json json;
+  for (const job::Counter& counter : job::kCounters) json[counter.name] = this->*counter.field;
+  return json;
+}
+
+Json ProcessStats::summary() const {
+  Json json{{"rank", rank ? Json(*rank) : Json()},
+            {"host", host},
+            {"pid", pid},
+            {"program", program},
+            {"monitor", monitor_name}};
+  json.update(counters());
+  return json;
+}
+
+}  // namespace pindown::tool

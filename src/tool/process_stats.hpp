@@ -1,0 +1,30 @@
+// One process's statistics, as read from its file or its socket.
+#pragma once
+
+#include <pindown/pindown.h>
+
+#include <optional>
+
+#include "tool/output.hpp"
+
+namespace pindown::tool {
+
+struct ProcessStats : pindown_stats {
+  // Reads a descriptor to its end. Throws, saying what is wrong with the text.
+  static ProcessStats read(int fd);
+
+  [[nodiscard]] std::string label() const;
+  [[nodiscard]] double calls() const { return static_cast<double>(hits) + static_cast<double>(misses); }
+  [[nodiscard]] std::string hit_rate() const { return percent_text(static_cast<double>(hits), calls()); }
+  [[nodiscard]] Json counters() const;
+  [[nodiscard]] Json summary() const;
+
+  std::string host;
+  std::string program;
+  std::string monitor_name;
+  std::string reason;
+  std::optional<uint64_t> rank;
+  uint64_t pid = 0;
+};
+
+}  // namespace pindown::tool
