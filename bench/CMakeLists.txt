@@ -27,12 +27,12 @@ endif()
 if(TARGET ompi_internals)
   add_peer(ompi ompi.hpp ompi_internals)
 endif()
-if(EXISTS "${PINDOWN_CONDA_PREFIX}/lib/libucs.so")
+if(EXISTS "${PINDOWN_CONDA_UCX}/lib/libucs.so")
   # Only UCX's own headers: the prefix has others that would hide the system's.
-  file(COPY ${PINDOWN_CONDA_PREFIX}/include/ucs ${PINDOWN_CONDA_PREFIX}/include/ucm ${PINDOWN_CONDA_PREFIX}/include/ucp
+  file(COPY ${PINDOWN_CONDA_UCX}/include/ucs ${PINDOWN_CONDA_UCX}/include/ucm ${PINDOWN_CONDA_UCX}/include/ucp
     DESTINATION conda_include)
   add_library(conda_ucx INTERFACE)
   target_include_directories(conda_ucx SYSTEM INTERFACE ${CMAKE_CURRENT_BINARY_DIR}/conda_include)
-  target_link_libraries(conda_ucx INTERFACE ${PINDOWN_CONDA_PREFIX}/lib/libucs.so)
+  target_link_libraries(conda_ucx INTERFACE -Wl,${PINDOWN_CONDA_UCX}/lib/libucs.so,-rpath,${PINDOWN_CONDA_UCX}/lib)
   add_peer(ucx_conda ucx.hpp conda_ucx)
 endif()

@@ -14,4 +14,4 @@ if(OMPI_INTERNAL_HEADERS AND OMPI_OPAL_LIBRARY)
   target_link_libraries(ompi_internals INTERFACE ompi_headers PkgConfig::ompi ${OMPI_OPAL_LIBRARY})
 endif()
 
-set(PINDOWN_CONDA_PREFIX "" CACHE PATH "An environment with conda-forge's UCX and Open MPI, for tests and benchmarks")
+set(PINDOWN_CONDA_UCX "" CACHE PATH "An environment with conda-forge's UCX, as a peer for the benchmarks")

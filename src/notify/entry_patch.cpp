@@ -119,21 +119,23 @@ void EntryPatch::apply(void* function, void* target) {
   const uintptr_t island = make_island(site, target);
   protect(site, PROT_READ | PROT_WRITE | PROT_EXEC);
   displaced_ = reinterpret_cast<void*>(jump_target(site));
-  written_ = near_jump(site, island);
-  entry_ = reinterpret_cast<Word*>(site);
-  __atomic_store_n(entry_, written_, __ATOMIC_SEQ_CST);  // one store: others run the old code or the new
+  // One store, so that other threads run the old code or the new.
+  __atomic_store_n(reinterpret_cast<Word*>(site), near_jump(site, island), __ATOMIC_SEQ_CST);
   flush_instructions(site, sizeof(Word));
   protect(site, PROT_READ | PROT_EXEC);
+}
+
+EntryPatch::Word EntryPatch::first_word(void* function) noexcept {
+  return __atomic_load_n(reinterpret_cast<Word*>(patch_site(reinterpret_cast<uintptr_t>(function))),
+                         __ATOMIC_RELAXED);
 }
 
 #else
 
 void EntryPatch::apply(void*, void*) { fail(EOPNOTSUPP, "entry hooks exist only for x86-64 and aarch64"); }
 
-#endif
+EntryPatch::Word EntryPatch::first_word(void*) noexcept { return 1; }
 
-bool EntryPatch::intact() const noexcept {
-  return entry_ != nullptr && __atomic_load_n(entry_, __ATOMIC_RELAXED) == written_;
-}
+#endif
 
 }  // namespace pindown::detail

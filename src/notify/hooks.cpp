@@ -5,16 +5,31 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
+#include <mutex>
+
 #include "base/error.hpp"
+#include "base/spin_lock.hpp"
 #include "base/system.hpp"
 #include "notify/entry_patch.hpp"
 
 namespace pindown::detail {
 namespace {
 
-enum Hook : size_t { kMmap, kMunmap, kMremap, kMadvise, kBrk, kShmat, kHookCount };
+enum Hook : size_t { kMmap, kMunmap, kMremap, kMadvise, kBrk, kShmat, kMprotect, kHookCount };
+constexpr std::array<const char*, kHookCount> kNames{"mmap", "munmap", "mremap",  "madvise",
+                                                     "brk",  "shmat",  "mprotect"};
 
-std::array<EntryPatch, kHookCount> patches;
+// When another library patches over us, we patch over it in turn, with a new layer of hooks. Each layer goes
+// on to what it displaced, so the chain ends even if that library calls our older layer.
+constexpr size_t kLayers = 4;
+std::array<std::array<EntryPatch, kHookCount>, kLayers> patches;
+std::array<void*, kHookCount> functions;
+std::array<std::atomic<EntryPatch::Word>, kHookCount> known_entries;  // as we last left or tested them
+std::atomic<size_t> layers_used;
+
+SpinLock patching;              // keeps another library's mprotect of the entries out of our patching
+bool entries_writable = false;  // that library is between its two calls
+
 std::atomic<HookListener*> current_listener;
 void** program_break;  // glibc's own record of it, which sbrk reads
 
@@ -45,8 +60,8 @@ class Announcement {
 
 // Does what the patched function did: the system call, or the hook of a library that was there first.
 template <typename Result, typename... Arguments>
-Result proceed(Hook hook, long number, Arguments... arguments) {
-  if (void* displaced = patches[hook].displaced()) {
+Result proceed(const EntryPatch& patch, long number, Arguments... arguments) {
+  if (void* displaced = patch.displaced()) {
     return reinterpret_cast<Result (*)(Arguments...)>(displaced)(arguments...);
   }
   long result = raw_syscall(number, arguments...);
@@ -83,47 +98,95 @@ bool keeps_pages(int advice) {
   }
 }
 
+template <size_t layer>
 void* hook_mmap(void* address, size_t length, int protection, int flags, int fd, off_t offset) {
   const Announcement replaced(kMmap, (flags & MAP_FIXED) != 0, address, length, Effect::unmap);
-  return proceed<void*>(kMmap, SYS_mmap, address, length, protection, flags, fd, offset);
+  return proceed<void*>(patches[layer][kMmap], SYS_mmap, address, length, protection, flags, fd, offset);
 }
 
+template <size_t layer>
 int hook_munmap(void* address, size_t length) {
   const Announcement unmapped(kMunmap, true, address, length, Effect::unmap);
-  return proceed<int>(kMunmap, SYS_munmap, address, length);
+  return proceed<int>(patches[layer][kMunmap], SYS_munmap, address, length);
 }
 
 // On both architectures a variadic argument arrives where a declared one would.
+template <size_t layer>
 void* hook_mremap(void* address, size_t length, size_t new_length, int flags, void* target) {
   if ((flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) == 0) target = nullptr;
   const Announcement moved(kMremap, true, address, length, Effect::unmap);
   const Announcement replaced(kMremap, (flags & MREMAP_FIXED) != 0, target, new_length, Effect::unmap);
-  return proceed<void*>(kMremap, SYS_mremap, address, length, new_length, flags, target);
+  return proceed<void*>(patches[layer][kMremap], SYS_mremap, address, length, new_length, flags, target);
 }
 
+template <size_t layer>
 int hook_madvise(void* address, size_t length, int advice) {
   const Announcement discarded(kMadvise, !keeps_pages(advice), address, length, Effect::discard);
-  return proceed<int>(kMadvise, SYS_madvise, address, length, advice);
+  return proceed<int>(patches[layer][kMadvise], SYS_madvise, address, length, advice);
 }
 
+template <size_t layer>
 int hook_brk(void* wanted) {
   const uintptr_t old_end = pages_of(uintptr_t{0}, raw_syscall(SYS_brk, 0)).end;
   const uintptr_t new_end = pages_of(uintptr_t{0}, reinterpret_cast<uintptr_t>(wanted)).end;
   const Range cut{new_end, old_end};
   const Announcement shrunk(kBrk, new_end != 0 && !cut.empty(), cut.pointer(), cut.size(), Effect::unmap);
-  if (patches[kBrk].displaced() != nullptr) return proceed<int>(kBrk, SYS_brk, wanted);
+  if (patches[layer][kBrk].displaced() != nullptr) return proceed<int>(patches[layer][kBrk], SYS_brk, wanted);
   *program_break = reinterpret_cast<void*>(raw_syscall(SYS_brk, wanted));
   if (*program_break >= wanted) return 0;
   errno = ENOMEM;
   return -1;
 }
 
+template <size_t layer>
 void* hook_shmat(int id, const void* address, int flags) {
   shmid_ds segment{};
   const bool replaces = (flags & SHM_REMAP) != 0 && raw_syscall(SYS_shmctl, id, IPC_STAT, &segment) == 0;
   const Announcement replaced(kShmat, replaces, pages_of(address, 1).pointer(), segment.shm_segsz,
                               Effect::unmap);
-  return proceed<void*>(kShmat, SYS_shmat, id, address, flags);
+  return proceed<void*>(patches[layer][kShmat], SYS_shmat, id, address, flags);
+}
+
+// This changes no page, but it is how we hear that another library is patching the entries.
+template <size_t layer>
+int hook_mprotect(void* address, size_t length, int protection) {
+  const Range pages = pages_of(address, length);
+  const auto call = [&] {
+    return proceed<int>(patches[layer][kMprotect], SYS_mprotect, address, length, protection);
+  };
+  if (std::ranges::none_of(functions, [&](void* entry) { return pages.overlaps(pages_of(entry, 1)); }))
+    return call();
+  const bool locked = patching.try_lock_patiently();
+  entries_writable = (protection & PROT_WRITE) != 0;
+  const int result = call();
+  if (locked) patching.unlock();
+  if (!hooks_intact()) current_listener.load()->after_overwrite();
+  return result;
+}
+
+template <size_t layer>
+std::array<void*, kHookCount> hooks_of_layer() {
+  const auto code = [](auto* hook) { return reinterpret_cast<void*>(hook); };
+  return {code(hook_mmap<layer>),    code(hook_munmap<layer>), code(hook_mremap<layer>),
+          code(hook_madvise<layer>), code(hook_brk<layer>),    code(hook_shmat<layer>),
+          code(hook_mprotect<layer>)};
+}
+
+bool entry_is_known(size_t hook) { return EntryPatch::first_word(functions[hook]) == known_entries[hook]; }
+
+void note_entry(size_t hook) { known_entries[hook] = EntryPatch::first_word(functions[hook]); }
+
+void add_layer() {
+  const size_t layer = layers_used;
+  if (layer == kLayers) fail(EBUSY, "cannot patch libc: another library keeps patching it too");
+  const std::array<std::array<void*, kHookCount>, kLayers> hooks{hooks_of_layer<0>(), hooks_of_layer<1>(),
+                                                                 hooks_of_layer<2>(), hooks_of_layer<3>()};
+  for (size_t hook = 0; hook < kHookCount; ++hook) {
+    if (entry_is_known(hook)) continue;
+    patches[layer][hook].apply(functions[hook], hooks[layer][hook]);
+    layers_used = layer + 1;
+    note_entry(hook);
+  }
 }
 
 template <typename Function>
@@ -137,20 +200,19 @@ Function* look_up(void* scope, const char* name) {
 
 void install_hooks(HookListener& listener) {
   current_listener = &listener;
-  if (patches.back().applied()) return;
-  void* libc = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
-  if (libc == nullptr) fail(EOPNOTSUPP, "cannot patch libc: the program does not use " LIBC_SO);
-  program_break = look_up<void*>(RTLD_DEFAULT, "__curbrk");
-  const auto patch = [libc](Hook hook, const char* name, auto* target) {
-    if (!patches[hook].applied())
-      patches[hook].apply(look_up<void>(libc, name), reinterpret_cast<void*>(target));
-  };
-  patch(kMmap, "mmap", hook_mmap);
-  patch(kMunmap, "munmap", hook_munmap);
-  patch(kMremap, "mremap", hook_mremap);
-  patch(kMadvise, "madvise", hook_madvise);
-  patch(kBrk, "brk", hook_brk);
-  patch(kShmat, "shmat", hook_shmat);
+  if (layers_used == 0) {
+    void* libc = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
+    if (libc == nullptr) fail(EOPNOTSUPP, "cannot patch libc: the program does not use " LIBC_SO);
+    program_break = look_up<void*>(RTLD_DEFAULT, "__curbrk");
+    for (size_t hook = 0; hook < kHookCount; ++hook) functions[hook] = look_up<void>(libc, kNames[hook]);
+  }
+  if (hooks_intact()) return;
+  const std::unique_lock locked = patching.try_lock_patiently() ? std::unique_lock(patching, std::adopt_lock)
+                                                                : std::unique_lock<SpinLock>();
+  if (!locked || entries_writable) fail(EAGAIN, "cannot patch libc: another library is patching it");
+  const bool all_patched = known_entries.back() != 0;
+  if (!all_patched || !prove_hooks_fire()) return add_layer();
+  for (size_t hook = 0; hook < kHookCount; ++hook) note_entry(hook);  // that library goes on to our hooks
 }
 
 bool prove_hooks_fire() {
@@ -167,7 +229,10 @@ bool prove_hooks_fire() {
 }
 
 bool hooks_intact() noexcept {
-  return std::all_of(patches.begin(), patches.end(), [](const EntryPatch& patch) { return patch.intact(); });
+  for (size_t hook = 0; hook < kHookCount; ++hook) {
+    if (!entry_is_known(hook)) return false;
+  }
+  return true;
 }
 
 }  // namespace pindown::detail

@@ -12,19 +12,22 @@ class HookListener {
  public:
   virtual InFlight::Ticket before_change(Change change) noexcept = 0;
   virtual void after_change(InFlight::Ticket ticket) noexcept = 0;
+  // Another library has patched over the hooks, so any change may have been missed.
+  virtual void after_overwrite() noexcept = 0;
 
  protected:
   ~HookListener() = default;
 };
 
-// Patches libc the first time, or throws. The listener lives for ever. Callers take turns.
+// Patches libc, the first time and after an overwrite, or throws. The listener lives for ever. Callers take
+// turns.
 void install_hooks(HookListener& listener);
 
 // Makes each call as the program would, and reports whether all reached a hook. They do not when
 // something in front of libc, such as tcmalloc, makes the system call itself.
 bool prove_hooks_fire();
 
-// False once another library has patched over a hook.
+// False from when another library patches over a hook, until install_hooks has dealt with that.
 bool hooks_intact() noexcept;
 
 }  // namespace pindown::detail

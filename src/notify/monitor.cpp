@@ -56,13 +56,23 @@ void Monitor::start_userfaultfd() {
 
 void Monitor::start_hooks() {
   const std::lock_guard starting(start_mutex);
-  if (!hooks_started_) {
-    open_mappings();
-    install_hooks(*this);
-  }
+  open_mappings();
+  if (hooks_started_ && !hooks_intact()) after_overwrite();
+  install_hooks(*this);
   hooks_proved_ = prove_hooks_fire();
   hooks_started_ = true;
-  if (!hooks_proved_) note_hooks_bypassed();
+  if (!hooks_proved_ && !hooks_bypassed_.exchange(true)) unlocked_.bells.ring_all();
+}
+
+bool Monitor::take_hooks_back() noexcept try {
+  start_hooks();
+  return true;
+} catch (const std::exception&) {
+  return false;
+}
+
+void Monitor::after_overwrite() noexcept {
+  if (unlocked_.alive) post({kAllAddresses, Effect::unmap});
 }
 
 InFlight::Ticket Monitor::before_change(Change change) noexcept {
@@ -111,10 +121,6 @@ void Monitor::read_events() noexcept {
 void Monitor::post(Change change) noexcept {
   unlocked_.inbox.push(change);
   unlocked_.bells.ring_all();
-}
-
-void Monitor::note_hooks_bypassed() noexcept {
-  if (!hooks_bypassed_.exchange(true)) unlocked_.bells.ring_all();
 }
 
 // The reader waits for nothing while its count is odd.

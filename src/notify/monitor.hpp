@@ -18,10 +18,12 @@ namespace pindown::detail {
 
 // One subscriber's state. The monitor's lock guards it.
 struct View : boost::intrusive::list_base_hook<> {
-  View(Pool<RangeSet::Piece>& pool, bool kernel) : watched(pool), through_kernel(kernel) {}
+  View(Pool<RangeSet::Piece>& pool, bool kernel, bool hooks)
+      : watched(pool), through_kernel(kernel), through_hooks(hooks) {}
 
   RangeSet watched;           // whole mappings as they were when watched, less what has been unmapped since
   const bool through_kernel;  // the userfaultfd watches those ranges too
+  const bool through_hooks;
   Bell* bell = nullptr;
   std::array<ChangeList, 2> lists;  // one fills while the subscriber reads the other
   size_t filling = 0;
@@ -45,7 +47,7 @@ class Monitor final : public HookListener {
   [[nodiscard]] bool hooks_bypassed() const { return hooks_bypassed_.load(); }
   [[nodiscard]] bool await_events() const noexcept;
 
-  std::unique_ptr<View> open_view(bool through_kernel, uint64_t* mirror);
+  std::unique_ptr<View> open_view(bool through_kernel, bool through_hooks, uint64_t* mirror);
   void close_view(std::unique_ptr<View> view) noexcept;
   // `allowed` is the least private kind of mapping that may be watched.
   const Refusal* watch(View& view, Range range, Backing allowed) noexcept;
@@ -55,6 +57,7 @@ class Monitor final : public HookListener {
 
   InFlight::Ticket before_change(Change change) noexcept override;
   void after_change(InFlight::Ticket ticket) noexcept override;
+  void after_overwrite() noexcept override;
 
  private:
   // What is used without the lock. A forked child finds it zeroed, which disarms its hooks and its hits.
@@ -71,7 +74,7 @@ class Monitor final : public HookListener {
   void open_mappings();
   void read_events() noexcept;
   void post(Change change) noexcept;
-  void note_hooks_bypassed() noexcept;
+  bool take_hooks_back() noexcept;
   void await_reader() const noexcept;
 
   // These need the lock.

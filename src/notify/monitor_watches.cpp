@@ -15,8 +15,8 @@ const Refusal* check(const std::optional<Mapping>& mapping, uintptr_t address, B
 
 }  // namespace
 
-std::unique_ptr<View> Monitor::open_view(bool through_kernel, uint64_t* mirror) {
-  auto view = std::make_unique<View>(pieces_, through_kernel);
+std::unique_ptr<View> Monitor::open_view(bool through_kernel, bool through_hooks, uint64_t* mirror) {
+  auto view = std::make_unique<View>(pieces_, through_kernel, through_hooks);
   {
     const std::lock_guard locked(lock_);
     view->bell = unlocked_.bells.take(mirror);
@@ -37,15 +37,9 @@ void Monitor::close_view(std::unique_ptr<View> view) noexcept {
 }
 
 const Refusal* Monitor::watch(View& view, Range range, Backing allowed) noexcept {
-  if (hooks_started_ && !hooks_intact()) note_hooks_bypassed();
+  if (view.through_hooks && !hooks_intact() && !take_hooks_back()) return &kMonitorLost;
   const std::lock_guard locked(lock_);
-  if (view.through_kernel ? userfaultfd_lost_.load() : !hooks_intact()) {
-    if (view.watched.erase(kAllAddresses)) {
-      view.lists[view.filling].push(kAllAddresses);
-      view.bell->ring();
-    }
-    return &kMonitorLost;
-  }
+  if (view.through_kernel && userfaultfd_lost_) return &kMonitorLost;
   await_reader();
   empty_inbox();
   // A hook that is not in this snapshot has finished, or will deliver its change after we unlock.

@@ -22,9 +22,10 @@ UserSubscription::UserSubscription(const SubscriptionOptions& options) : options
   const pindown_monitor_kind kind = options.kind;
   const bool through_kernel = kind != PINDOWN_MONITOR_HOOKS && kind != PINDOWN_MONITOR_NONE;
   if (through_kernel) monitor_.start_userfaultfd();
-  if (kind != PINDOWN_MONITOR_UFFD && kind != PINDOWN_MONITOR_NONE) monitor_.start_hooks();
+  const bool through_hooks = kind != PINDOWN_MONITOR_UFFD && kind != PINDOWN_MONITOR_NONE;
+  if (through_hooks) monitor_.start_hooks();
   if (kind == PINDOWN_MONITOR_HOOKS && !monitor_.hooks_proved()) fail(EOPNOTSUPP, Monitor::kHooksBypassed);
-  view_ = monitor_.open_view(through_kernel, options.mirror);
+  view_ = monitor_.open_view(through_kernel, through_hooks, options.mirror);
 }
 
 pindown_monitor_kind UserSubscription::kind() const noexcept {

@@ -45,18 +45,18 @@ Budget::Budget(const pindown_options& settings, uint64_t backend_regions)
   }
 }
 
-uint64_t cgroup_memory_limit(const std::filesystem::path& membership, const std::filesystem::path& mount) {
+uint64_t cgroup_memory_limit(const std::string& membership, const std::string& mount) {
   uint64_t lowest = UINT64_MAX;
   std::ifstream lines(membership);
   for (std::string id, controllers, group;
        std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, group);) {
     if (!controllers.empty() && controllers != "memory") continue;
     const char* file = controllers.empty() ? "memory.max" : "memory.limit_in_bytes";
-    for (auto path = std::filesystem::path(group).relative_path();; path = path.parent_path()) {
-      if (uint64_t limit = 0; std::ifstream(mount / controllers / path / file) >> limit) {
+    // Not std::filesystem, whose paths free twice when memory runs out in GCC 12's library.
+    for (group += '/'; !group.empty(); group.resize(group.rfind('/'))) {
+      if (uint64_t limit = 0; std::ifstream(text_of(mount, '/', controllers, group, '/', file)) >> limit)
         lowest = std::min(lowest, limit);
-      }
-      if (path.empty()) break;
+      if (group.front() != '/') break;
     }
   }
   return lowest;

@@ -3,7 +3,6 @@
 
 #include <pindown/pindown.h>
 
-#include <filesystem>
 #include <string>
 
 namespace pindown::detail {
@@ -22,8 +21,8 @@ struct Budget {
 };
 
 // The lowest memory limit of the cgroups that `membership` lists and of their ancestors, or UINT64_MAX.
-uint64_t cgroup_memory_limit(const std::filesystem::path& membership = "/proc/self/cgroup",
-                             const std::filesystem::path& mount = "/sys/fs/cgroup");
+uint64_t cgroup_memory_limit(const std::string& membership = "/proc/self/cgroup",
+                             const std::string& mount = "/sys/fs/cgroup");
 
 // The limit that a backend's ENOMEM most likely means.
 std::string describe_pin_limit();

@@ -200,8 +200,10 @@ int Cache::pin(Region& region, bool may_evict) {
   Offer& offer = *region.offer;
   for (uint64_t to_free = shape.pinned_bytes();; to_free = std::min(to_free, UINT64_MAX / 2) * 2) {
     backend_complaint() = nullptr;
-    const int error = std::abs(backend_.pin(backend_.context, shape.range.pointer(), shape.range.size(),
-                                            shape.range.begin + shape.delta, shape.access, &offer.handle));
+    const int error = std::abs(c_boundary([&] {  // a backend in C++ may throw
+      return backend_.pin(backend_.context, shape.range.pointer(), shape.range.size(),
+                          shape.range.begin + shape.delta, shape.access, &offer.handle);
+    }));
     if (error == 0) break;
     if (!may_evict || !out_of_room(error)) return error;
     Lock lock(mutex_);

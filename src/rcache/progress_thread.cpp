@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "base/spin_lock.hpp"
 #include "base/thread.hpp"
 
 namespace pindown::detail {
@@ -20,7 +21,7 @@ ProgressThread::ProgressThread(int fd, const std::function<void()>& work) : stop
 }
 
 ProgressThread::~ProgressThread() {
-  eventfd_write(stop_.get(), 1);
+  for (Backoff backoff; eventfd_write(stop_.get(), 1) != 0;) backoff.pause();
   thread_.join();
 }
 

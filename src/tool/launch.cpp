@@ -100,6 +100,9 @@ Settings launch_settings(const Arguments& arguments) {
     const char* name = "OMPI_MCA_mca_base_component_path";
     settings.emplace_back(
         name, joined(value_of(name).empty() ? "SYSTEM_DEFAULT:USER_DEFAULT" : value_of(name), folder, true));
+    // Unless PMIx has a path of its own, Open MPI 5 hands it this one, and it complains.
+    const char* pmix_path = "PMIX_MCA_mca_base_component_path";
+    settings.emplace_back(pmix_path, value_of(pmix_path));
     if (value_of("OMPI_MCA_memory").empty()) settings.emplace_back("OMPI_MCA_memory", "^patcher");
   }
   const std::string stats =

@@ -1,4 +1,5 @@
 // Settings as people type them, and the kernel's files.
+#include <filesystem>
 #include <fstream>
 
 #include "base/error.hpp"

@@ -1,0 +1,113 @@
+"""MPI and UCX over Soft-RoCE. It runs in the guest, where `inside` picks the classes."""
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+
+from common import CONDA, PINDOWN, PROGRAMS, SCENES, Case, mca
+
+os.environ.update(UCX_TLS="rc_verbs,ud_verbs", UCX_NET_DEVICES="rxe0:1", UCX_RNDV_THRESH="16k",
+                  UCX_UD_VERBS_ETH_DGID_CHECK="n", UCX_WARN_UNUSED_ENV_VARS="n", PRTE_MCA_prte_if_include="d0")
+OVER_UCX = mca(pml="ucx", osc="ucx", btl="self", pml_ucx_tls="any", pml_ucx_devices="any") + [
+    "-x", f"LD_PRELOAD={PROGRAMS}/libcount_registrations.so"]
+OVER_UCT = mca(pml="ob1", osc="rdma", btl="self,uct", btl_uct_memory_domains="rxe0")
+STALENESS = PROGRAMS / "mpi_staleness"
+
+
+class OverRdma(Case):
+    def stacks(self):
+        return {"UCX 1.13": {}, "UCX 1.22": self.conda("ucx-1.22")}
+
+    def registrations(self, done):
+        """The most calls of ibv_reg_mr that a rank made. None may have leaked a region."""
+        counts = re.findall(r"registered (\d+), deregistered (\d+)", done.stdout)
+        self.assertEqual([made for made, _ in counts], [ended for _, ended in counts])
+        return max(int(made) for made, _ in counts)
+
+
+class Fresh(OverRdma):
+    def test_stock_ucx_sends_wrong_bytes(self):
+        for name, env in self.stacks().items():
+            with self.subTest(name):
+                done, _ = self.mpi(OVER_UCX, STALENESS, "discard", pindown=None, env=env)
+                self.assertRegex(done.stdout, r"discard: [1-9]\d* wrong of 36")
+                print(f"\nstock {name}: {done.stdout.splitlines()[0]}")
+
+    def test_ucx_under_pindown(self):
+        scenes = [*SCENES, "many"]
+        for name, env in self.stacks().items():
+            with self.subTest(name):
+                done, ranks = self.mpi(OVER_UCX, STALENESS, *scenes, env={**env, "PINDOWN_MAX_REGIONS": 20})
+                self.assert_fresh_and_cached(done, ranks, scenes)
+                self.assertTrue(all(rank["evictions"] > 0 for rank in ranks))
+                self.assertLess(self.registrations(done), ranks[0]["hits"] + ranks[0]["misses"])
+
+    def test_open_mpi_5s_uct_btl_under_pindown(self):
+        done, ranks = self.mpi(OVER_UCT, STALENESS, *SCENES, env=self.conda("openmpi-5.0"),
+                               launcher=CONDA / "openmpi-5.0/bin/mpirun")
+        self.assert_fresh_and_cached(done, ranks, SCENES)
+
+
+class UnderModule(OverRdma):
+    def test_ucx_under_pindown(self):
+        done, ranks = self.mpi(OVER_UCX, STALENESS, "discard", "munmap", "children")
+        self.assert_fresh_and_cached(done, ranks, ["discard", "munmap", "children"])
+        self.assertEqual([rank["monitor"] for rank in ranks], ["module"] * 2)
+
+
+class OthersPrograms(OverRdma):
+    """Too slow for every run."""
+
+    def compare(self, title, *program, passed, **options):
+        """Runs a program that stock UCX gets right, with each cache and with none."""
+        for name, env in self.stacks().items():
+            no_cache = {"UCX_RCACHE_ENABLE": "n", "UCX_IB_REG_METHODS": "direct", "UCX_IB_MEM_REG_OVERHEAD": "100ns",
+                        "UCX_IB_MEM_REG_GROWTH": "0ns"}
+            counts = {}
+            for cache, pindown, more in (("stock", None, {}), ("cache off", None, no_cache), ("pindown", PINDOWN, {})):
+                done, ranks = self.mpi(OVER_UCX, *program, pindown=pindown, env={**env, **more}, cwd=self.folder, **options)
+                passed(done)
+                counts[cache] = self.registrations(done)
+            print(f"\n{title}, {name}: ibv_reg_mr calls a rank {counts}; hits {[rank['hits'] for rank in ranks]}")
+            with self.subTest(name):
+                self.assertTrue(all(rank["hits"] > 0 for rank in ranks), "large messages were copied")
+                self.assertLessEqual(counts["pindown"], counts["stock"])
+
+    def test_one_buffer(self):
+        self.compare("50 messages", STALENESS, "steady", passed=lambda done: self.assertIn(" 0 wrong", done.stdout))
+
+    def test_netpipe_integrity(self):
+        def passed(done):
+            self.assertIn("Integrity check passed", done.stderr)
+            self.assertNotIn("failed", done.stderr)
+        self.compare("NetPIPE", "NPopenmpi", "-i", "-n", 5, "-l", 8192, "-u", 1 << 20, passed=passed)
+
+    def test_hpc_challenge(self):
+        lines = open("/usr/share/doc/hpcc/examples/_hpccinf.txt").read().splitlines()
+        for pattern, value in ((r" Ns$", 256), (r" Ps$", 1), (r" Qs$", 2)):
+            lines = [f"{value} {line.split(None, 1)[1]}" if re.search(pattern, line) else line for line in lines]
+        (self.folder / "hpccinf.txt").write_text("\n".join(lines) + "\n")
+
+        def passed(_):
+            report = self.folder / "hpccoutf.txt"
+            self.assertIn("Success=1", report.read_text())
+            report.unlink()
+        self.compare("HPC Challenge", "hpcc", passed=passed, timeout=1500)
+
+    def test_ucx_perftest(self):
+        for name, env in self.stacks().items():
+            perftest = CONDA / "ucx-1.22/bin/ucx_perftest" if env else shutil.which("ucx_perftest")
+            stats = self.folder / name
+            command = [PINDOWN, "run", "--stats", stats, "--", perftest]
+            with self.subTest(name), subprocess.Popen(command, env={**os.environ, **env}, stdout=subprocess.DEVNULL) as server:
+                while ":3419 " not in open("/proc/net/tcp").read():  # its port, 13337
+                    time.sleep(0.2)
+                done = self.call(*command, "127.0.0.1", "-t", "tag_bw", "-s", 262144, "-n", 50, "-w", 5, env=env)
+                self.assertEqual(server.wait(), 0)
+                self.assertIn("Final:", done.stdout)
+                self.assertNotIn("WARN  ", re.sub(r".*CPU affinity.*", "", done.stdout))
+                ends = [json.loads(path.read_text()) for path in stats.iterdir()]
+                print(f"\nucx_perftest, {name}: hits and misses {[(end['hits'], end['misses']) for end in ends]}")
+                self.assertEqual([end["hits"] > 0 for end in ends], [True, True])

@@ -1,0 +1,197 @@
+// The plugins' contracts, with no RDMA. It runs under `pindown run`, with PINDOWN_UCX_SELF set.
+#include <mpi.h>
+#include <ucp/api/ucp.h>
+
+#include "plugin/ompi/layout.hpp"
+#include "plugin/ucx/layout.hpp"
+#include "support/support.hpp"
+
+extern "C" ucs_status_t uct_md_mem_dereg_v2(uct_md_h md, const pindown::ucx::DeregParams* params);
+
+namespace pindown::test {
+namespace {
+
+Stats totals() {
+  auto stats = internal::sized<Stats>();
+  internal::check(pindown_process_stats(&stats));
+  return stats;
+}
+
+class UcxFront : public testing::Test {
+ protected:
+  void SetUp() override {
+    uct_component_h* list = nullptr;
+    unsigned count = 0;
+    ASSERT_EQ(uct_query_components(&list, &count), UCS_OK);
+    for (uct_component_h component : std::span(list, count)) {
+      if (std::string_view(reinterpret_cast<ucx::Component*>(component)->name.data()) != "self") continue;
+      uct_md_config_t* config = nullptr;
+      ASSERT_EQ(uct_md_config_read(component, nullptr, nullptr, &config), UCS_OK);
+      ASSERT_EQ(uct_md_open(component, "self", config, &md), UCS_OK);
+      uct_config_release(config);
+    }
+    uct_release_component_list(list);
+  }
+  void TearDown() override {
+    uct_md_close(md);
+    EXPECT_EQ(totals().regions, 0U);
+  }
+
+  void* map(unsigned flags) {
+    void* memh = nullptr;
+    EXPECT_EQ(uct_md_mem_reg(md, pages.at(), kPage, flags, &memh), UCS_OK);
+    return memh;
+  }
+  bool is_hit(unsigned flags) {
+    const uint64_t before = totals().hits;
+    EXPECT_EQ(uct_md_mem_dereg(md, map(flags)), UCS_OK);
+    return totals().hits > before;
+  }
+
+  const Pages pages{1};
+  uct_md_h md = nullptr;
+};
+
+TEST_F(UcxFront, FlagsAndRightsArePartOfAHit) {
+  EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_RMA));
+  EXPECT_TRUE(is_hit(UCT_MD_MEM_ACCESS_REMOTE_GET | UCT_MD_MEM_FLAG_HIDE_ERRORS));
+  EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_ALL));
+  EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_ALL | UCT_MD_MEM_FLAG_NONBLOCK));
+  EXPECT_TRUE(is_hit(UCT_MD_MEM_ACCESS_RMA));
+  pages.discard(0);
+  EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_RMA));
+}
+
+TEST_F(UcxFront, InvalidationCompletesAfterTheLastHolder) {
+  void* memh = map(UCT_MD_MEM_ACCESS_RMA);
+  ASSERT_EQ(map(UCT_MD_MEM_ACCESS_RMA), memh);
+  uct_completion_t done{[](uct_completion_t* self) { self->status = UCS_ERR_CANCELED; }, 1, UCS_OK};
+  using Params = ucx::DeregParams;
+  const Params params{Params::kMemh | Params::kFlags | Params::kCompletion, Params::kInvalidate, memh, &done};
+  EXPECT_EQ(uct_md_mem_dereg_v2(md, &params), UCS_OK);
+  EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_RMA));
+  EXPECT_EQ(done.count, 1);
+  EXPECT_EQ(uct_md_mem_dereg(md, memh), UCS_OK);
+  EXPECT_EQ(done.status, UCS_ERR_CANCELED);
+}
+
+TEST_F(UcxFront, DmabufAndDeviceMemoryPassThrough) {
+  using Params = ucx::RegParams;
+  const auto reg = reinterpret_cast<ucs_status_t (*)(uct_md_h, void*, size_t, const Params*, void**)>(
+      dlsym(RTLD_DEFAULT, "uct_md_mem_reg_v2"));
+  if (reg == nullptr) GTEST_SKIP() << "UCX 1.13 has no such parameters";
+  const uint64_t misses = totals().misses;
+  for (const uint64_t field : {Params::kDmabufFd, Params::kMemoryType}) {
+    const Params params{Params::kFlags | field, UCT_MD_MEM_ACCESS_RMA, 0, 0, 1};
+    void* memh = nullptr;
+    ASSERT_EQ(reg(md, pages.at(), kPage, &params, &memh), UCS_OK);
+    EXPECT_EQ(uct_md_mem_dereg(md, memh), UCS_OK);
+  }
+  EXPECT_EQ(totals().misses, misses);
+}
+
+// Plays a BTL that has room for two registrations.
+class OmpiFront : public testing::Test {
+ protected:
+  using Registration = ompi::Registration;
+
+  static void SetUpTestSuite() {
+    MPI_Init(nullptr, nullptr);
+    OPAL_SYMBOL(mca_base_framework_open)(OPAL_SYMBOL(opal_rcache_base_framework), MCA_BASE_OPEN_DEFAULT);
+  }
+  static void TearDownTestSuite() { MPI_Finalize(); }
+
+  mca_rcache_base_module_t* create() {
+    mca_rcache_base_resources_t resources{
+        name.data(), this, ompi::registration_size() + 64,
+        [](void* self, void* base, size_t size, Registration* made) -> int {
+          EXPECT_EQ(made->base, base);
+          EXPECT_EQ(made->bound, made->base + size - 1);
+          EXPECT_EQ(made->ref_count, 1);
+          auto& btl = *static_cast<OmpiFront*>(self);
+          return btl.live == 2 ? OPAL_ERR_OUT_OF_RESOURCE : (++btl.live, ++btl.pins, OPAL_SUCCESS);
+        },
+        [](void* self, Registration*) -> int { return --static_cast<OmpiFront*>(self)->live, OPAL_SUCCESS; }};
+    return OPAL_SYMBOL(mca_rcache_base_module_create)("grdma", nullptr, &resources);
+  }
+  void TearDown() override {
+    OPAL_SYMBOL(mca_rcache_base_module_destroy)(module);
+    EXPECT_EQ(live, 0);
+  }
+
+  Registration* hold(size_t page, uint32_t flags = 0, int32_t rights = MCA_RCACHE_ACCESS_REMOTE_READ) {
+    Registration* held = nullptr;
+    status = module->rcache_register(module, pages.at(page) + 10, 100, flags, rights, &held);
+    return held;
+  }
+  bool is_hit(size_t page, uint32_t flags = 0, int32_t rights = MCA_RCACHE_ACCESS_REMOTE_READ) {
+    const int before = pins;
+    module->rcache_deregister(module, hold(page, flags, rights));
+    return pins == before;
+  }
+
+  const Pages pages{8};
+  std::string name = "test";
+  int live = 0;
+  int pins = 0;
+  int status = 0;
+  mca_rcache_base_module_t* module = create();
+};
+
+TEST_F(OmpiFront, FillsInTheRegistrationAndHonoursRights) {
+  Registration* held = hold(1);
+  EXPECT_EQ(held->rcache, module);
+  EXPECT_EQ(held->base, static_cast<void*>(pages.at(1)));
+  EXPECT_EQ(held->bound + 1, static_cast<void*>(pages.at(2)));
+  EXPECT_EQ(ompi::access_flags_of(*held), MCA_RCACHE_ACCESS_REMOTE_READ);
+  module->rcache_deregister(module, held);
+  const uint64_t hits = totals().hits;
+  EXPECT_TRUE(is_hit(1));
+  EXPECT_EQ(totals().hits, hits + 1);
+  EXPECT_FALSE(is_hit(1, 0, MCA_RCACHE_ACCESS_REMOTE_WRITE));
+  EXPECT_FALSE(is_hit(1, MCA_RCACHE_FLAGS_SO_MEM));
+}
+
+TEST_F(OmpiFront, BypassPersistAndAcceleratorMemoryAreNotShared) {
+  is_hit(0);
+  for (const uint32_t flag : {uint32_t{MCA_RCACHE_FLAGS_CACHE_BYPASS}, uint32_t{MCA_RCACHE_FLAGS_PERSIST},
+                              ompi::kAcceleratorMemory}) {
+    EXPECT_FALSE(is_hit(0, flag));
+    EXPECT_EQ(live, 1);
+  }
+}
+
+TEST_F(OmpiFront, EvictsAndRetriesWhenTheBtlIsOutOfRoom) {
+  for (const size_t page : {0, 2, 4}) EXPECT_FALSE(is_hit(page));
+  const std::array held{hold(0), hold(2)};
+  EXPECT_EQ(hold(6), nullptr);
+  EXPECT_EQ(status, OPAL_ERR_OUT_OF_RESOURCE);
+  EXPECT_FALSE(module->rcache_evict(module));
+  for (Registration* one : held) module->rcache_deregister(module, one);
+  EXPECT_TRUE(module->rcache_evict(module));
+  EXPECT_EQ(live, 1);
+}
+
+TEST_F(OmpiFront, InvalidateRangeNeverFailsOrCallsTheBtl) {
+  is_hit(0);
+  Registration* held = hold(2);
+  EXPECT_EQ(module->rcache_invalidate_range(module, pages.at(), 4 * kPage), OPAL_SUCCESS);
+  EXPECT_EQ(live, 2);
+  EXPECT_FALSE(is_hit(0));
+  module->rcache_deregister(module, held);
+  EXPECT_EQ(live, 1);
+}
+
+TEST_F(OmpiFront, ModulesShareNothingAndLeavePinnedIsHonoured) {
+  is_hit(0);
+  int& leave_pinned = *OPAL_SYMBOL(opal_leave_pinned);
+  ASSERT_EQ(std::exchange(leave_pinned, 0), 1);
+  mca_rcache_base_module_t* first = std::exchange(module, create());
+  leave_pinned = 1;
+  EXPECT_FALSE(is_hit(0));
+  EXPECT_FALSE(is_hit(0));
+  OPAL_SYMBOL(mca_rcache_base_module_destroy)(first);
+}
+
+}  // namespace
+}  // namespace pindown::test

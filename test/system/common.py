@@ -1,0 +1,65 @@
+"""What the tests of whole programs share."""
+import itertools
+import json
+import os
+import re
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build/default"
+PROGRAMS = BUILD / "test"
+PINDOWN = BUILD / "bin/pindown"
+CONDA = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "pindown/conda"
+RUNS = itertools.count()
+
+os.environ.update(
+    OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1", OMPI_MCA_oob_tcp_if_include="lo",
+    OMPI_MCA_hwloc_base_binding_policy="none")
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def call(self, *command, status=0, env=None, **options):
+        done = subprocess.run([str(word) for word in command], capture_output=True, text=True, errors="replace",
+                              env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
+                              timeout=options.pop("timeout", 600), **options)
+        if status is not None:
+            self.assertEqual(done.returncode, status, f"{command}\n{done.stdout[-2000:]}\n{done.stderr[-1000:]}")
+        return done
+
+    def conda(self, name):
+        """The environment in which a program loads conda-forge's libraries."""
+        if not (CONDA / name).is_dir():
+            self.skipTest(f"{name} comes from conda-forge, which needs micromamba")
+        return {"LD_LIBRARY_PATH": CONDA / name / "lib"}
+
+    def mpi(self, flags, *program, launcher="mpirun", pindown=PINDOWN, env=None, **options):
+        """Runs two ranks. Returns the output, and each rank's statistics if pindown ran them."""
+        stats = self.folder / f"stats-{next(RUNS)}"
+        prefix = [pindown, "run", "--stats", stats, "--"] if pindown else []
+        done = self.call(launcher, "--oversubscribe", "-n", 2, *flags, *prefix, *program, env=env, **options)
+        return done, [json.loads(path.read_text()) for path in sorted(stats.glob("*"))]
+
+    def assert_fresh_and_cached(self, done, ranks, scenes):
+        """Of a run of mpi_staleness."""
+        self.assertEqual(re.findall(r"(\w+): (\d+) wrong of [1-9]", done.stdout), [(scene, "0") for scene in scenes])
+        self.assertNotRegex(done.stdout + done.stderr, r"(?i)warn|error|pindown")
+        self.assertEqual([(rank["rank"], rank["local_ranks"]) for rank in ranks], [(0, 2), (1, 2)])
+        for rank in ranks:
+            self.assertGreater(rank["hits"], 0)
+            self.assertGreater(rank["invalidations"], 0)
+            self.assertEqual((rank["regions"], rank["pins"]), (0, rank["unpins"]))
+
+
+def mca(**parameters):
+    return [word for name, value in parameters.items() for word in ("--mca", name, value)]
+
+
+SCENES = ["discard", "free", "munmap", "windows", "collectives", "children", "threads"]
+OVER_OFI = ["-x", "FI_PROVIDER=net", "-x", "FI_NET_IFACE=lo"] + mca(
+    pml="ob1", osc="rdma", btl="self,ofi", btl_ofi_mode=2, opal_common_ofi_provider_include="net")
