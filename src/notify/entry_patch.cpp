@@ -122,7 +122,8 @@ void EntryPatch::apply(void* function, void* target) {
   // One store, so that other threads run the old code or the new.
   __atomic_store_n(reinterpret_cast<Word*>(site), near_jump(site, island), __ATOMIC_SEQ_CST);
   flush_instructions(site, sizeof(Word));
-  protect(site, PROT_READ | PROT_EXEC);
+  // The patch is in force, so it is too late to fail.
+  raw_syscall(SYS_mprotect, pages_of(site, 1).begin, page_size(), PROT_READ | PROT_EXEC);
 }
 
 EntryPatch::Word EntryPatch::first_word(void* function) noexcept {

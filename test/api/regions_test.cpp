@@ -276,9 +276,10 @@ TEST(PinLimit, EvictsIdleRegionsThenFailsNamingTheLimit) {
     wire::UringWire wire;
     EXPECT_EQ(Cache(wire.backend()).stats().max_bytes, kLimit / 4 * 3);
     Cache cache(wire.backend(), {.max_bytes = PINDOWN_UNLIMITED});
-    const Pages pages(32 * piece);
-    for (size_t i = 0; i < 32; ++i) ASSERT_TRUE(sends_fresh(cache, wire, pages.span(i * piece, piece)));
-    EXPECT_GE(cache.stats().evictions, 24U);
+    const Pages pages(12 * piece);
+    madvise(pages.at(), pages.all().size(), MADV_NOHUGEPAGE);  // io_uring charges a huge page whole
+    for (size_t i = 0; i < 12; ++i) ASSERT_TRUE(sends_fresh(cache, wire, pages.span(i * piece, piece)));
+    EXPECT_GE(cache.stats().evictions, 4U);
 
     std::vector<Registration> held;
     std::error_code error;

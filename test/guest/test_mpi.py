@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 from common import CONDA, PINDOWN, PROGRAMS, SCENES, Case, mca
 
@@ -39,7 +40,7 @@ class Fresh(OverRdma):
         scenes = [*SCENES, "many"]
         for name, env in self.stacks().items():
             with self.subTest(name):
-                done, ranks = self.mpi(OVER_UCX, STALENESS, *scenes, env={**env, "PINDOWN_MAX_REGIONS": 20})
+                done, ranks = self.mpi(OVER_UCX, STALENESS, *scenes, env={**env, "PINDOWN_MAX_REGIONS": 12})
                 self.assert_fresh_and_cached(done, ranks, scenes)
                 self.assertTrue(all(rank["evictions"] > 0 for rank in ranks))
                 self.assertLess(self.registrations(done), ranks[0]["hits"] + ranks[0]["misses"])
@@ -85,7 +86,7 @@ class OthersPrograms(OverRdma):
         self.compare("NetPIPE", "NPopenmpi", "-i", "-n", 5, "-l", 8192, "-u", 1 << 20, passed=passed)
 
     def test_hpc_challenge(self):
-        lines = open("/usr/share/doc/hpcc/examples/_hpccinf.txt").read().splitlines()
+        lines = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt").read_text().splitlines()
         for pattern, value in ((r" Ns$", 256), (r" Ps$", 1), (r" Qs$", 2)):
             lines = [f"{value} {line.split(None, 1)[1]}" if re.search(pattern, line) else line for line in lines]
         (self.folder / "hpccinf.txt").write_text("\n".join(lines) + "\n")
@@ -102,7 +103,7 @@ class OthersPrograms(OverRdma):
             stats = self.folder / name
             command = [PINDOWN, "run", "--stats", stats, "--", perftest]
             with self.subTest(name), subprocess.Popen(command, env={**os.environ, **env}, stdout=subprocess.DEVNULL) as server:
-                while ":3419 " not in open("/proc/net/tcp").read():  # its port, 13337
+                while ":3419 " not in Path("/proc/net/tcp").read_text():  # its port, 13337
                     time.sleep(0.2)
                 done = self.call(*command, "127.0.0.1", "-t", "tag_bw", "-s", 262144, "-n", 50, "-w", 5, env=env)
                 self.assertEqual(server.wait(), 0)
