@@ -13,3 +13,9 @@ install(FILES ${PROJECT_BINARY_DIR}/pindownConfigVersion.cmake DESTINATION ${pac
 file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/pindown.pc.in pindown.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/pindown.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT dev)
+
+install(FILES LICENSE README.md TYPE DOC COMPONENT tools)
+install(DIRECTORY docs TYPE DOC COMPONENT tools)
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/libpindown0 RENAME copyright COMPONENT library)
+install(DIRECTORY examples/ src/wire DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples COMPONENT dev
+  PATTERN CMakeLists.txt EXCLUDE)

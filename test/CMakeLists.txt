@@ -1,5 +1,9 @@
-find_package(GTest REQUIRED)
-pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
+find_package(GTest QUIET)
+pkg_check_modules(seccomp QUIET IMPORTED_TARGET libseccomp)
+if(NOT GTest_FOUND OR NOT seccomp_FOUND)
+  message(STATUS "pindown: leaving out the tests, which need GoogleTest and libseccomp")
+  return()
+endif()
 include(GoogleTest)
 
 # Tests need no speed, and compile in half the time.

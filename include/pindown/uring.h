@@ -21,6 +21,7 @@ int pindown_uring_create(struct io_uring* ring, unsigned slots, pindown_uring** 
 /* Destroy its caches first. In a forked child this leaves the parent's buffers alone. NULL is ignored. */
 void pindown_uring_destroy(pindown_uring* uring);
 
+/* The ring to submit to. */
 struct io_uring* pindown_uring_ring(pindown_uring* uring);
 
 /* Fills in a backend; set its struct_size first. A region's lkey is the buf_index of its fixed buffer.

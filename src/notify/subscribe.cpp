@@ -1,5 +1,4 @@
 // Chooses the monitor behind a subscription.
-#include <array>
 #include <cstdio>
 
 #include "base/error.hpp"
@@ -62,12 +61,6 @@ SubscriptionPtr subscribe(const SubscriptionOptions& options) {
   } catch (const Error& error) {
     fail(error.code(), "the '", monitor_name(options.kind), "' monitor cannot start: ", error.what());
   }
-}
-
-const char* monitor_name(unsigned kind) noexcept {
-  static constexpr std::array kNames{"unknown", "auto", "module", "hybrid",
-                                     "strict",  "uffd", "hooks",  "none"};
-  return kNames[kind < kNames.size() ? kind : 0];
 }
 
 }  // namespace pindown::detail

@@ -3,6 +3,7 @@
 
 #include <pindown/pindown.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <memory>
@@ -94,6 +95,10 @@ struct SubscriptionOptions {
 // Throws if a monitor that was asked for by name cannot start.
 SubscriptionPtr subscribe(const SubscriptionOptions& options);
 
-const char* monitor_name(unsigned kind) noexcept;
+inline const char* monitor_name(unsigned kind) noexcept {
+  static constexpr std::array kNames{"unknown", "auto", "module", "hybrid",
+                                     "strict",  "uffd", "hooks",  "none"};
+  return kNames[kind < kNames.size() ? kind : 0];
+}
 
 }  // namespace pindown::detail

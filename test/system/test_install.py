@@ -1,0 +1,103 @@
+"""What other projects build against."""
+import json
+import re
+import shutil
+from pathlib import Path
+
+from common import BUILD, PROGRAMS, ROOT, Case
+
+CONSUMER = ROOT / "test/consumer"
+STRICTLY = ["-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
+
+
+class Install(Case):
+    def moved_tree(self, name="moved"):
+        self.call("cmake", "--install", BUILD, "--prefix", self.folder / "first")
+        return (self.folder / "first").rename(self.folder / name)
+
+    def build_consumer(self, *options):
+        build = self.folder / "build"
+        self.call("cmake", "-S", CONSUMER, "-B", build, "-G", "Ninja", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *options)
+        self.call("cmake", "--build", build)
+        self.assertEqual(self.call(build / "old_program").stdout, "2 hits\n")
+        return build
+
+    def test_find_package(self):
+        self.build_consumer(f"-DCMAKE_PREFIX_PATH={self.moved_tree()}")
+
+    def test_pkg_config(self):
+        tree = self.moved_tree()
+        flags = self.call("pkg-config", "--cflags", "--libs", "pindown", env={"PKG_CONFIG_PATH": tree / "lib/pkgconfig"})
+        self.call("cc", CONSUMER / "old_program.c", *flags.stdout.split(), "-o", self.folder / "old")
+        self.assertEqual(self.call(self.folder / "old", env={"LD_LIBRARY_PATH": tree / "lib"}).stdout, "2 hits\n")
+
+    def test_fetch_content_builds_no_tests_and_changes_no_flag(self):
+        repository = shutil.copytree(ROOT, self.folder / "repository", ignore=shutil.ignore_patterns("build", ".git"))
+        for step in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All"]):
+            self.call("git", "-C", repository, *step)
+        build = self.build_consumer(f"-DREPOSITORY=file://{repository}")
+        commands = {Path(one["file"]).name: one["command"] for one in json.loads((build / "compile_commands.json").read_text())}
+        self.assertEqual([name for name in commands if "test" in name or name == "main.cpp"], [])
+        self.assertNotRegex(commands["old_program.c"], " -(W|O|f|std)")
+
+    def test_plugins_work_from_a_moved_tree_with_a_space(self):
+        pindown = self.moved_tree("my tree") / "bin/pindown"
+        done = self.call(pindown, "run", PROGRAMS / "front_tests", "--gtest_filter=Ucx*", env={"PINDOWN_UCX_SELF": "yes"})
+        self.assertEqual(done.stderr, "")
+
+    def test_without_the_stacks_the_build_says_what_it_leaves_out(self):
+        for name in ("libibverbs", "liburing", "libnl-3.0", "libnl-route-3.0"):
+            shutil.copy(self.call("pkg-config", "--path", name).stdout.strip(), self.folder)
+        done = self.call("cmake", "-S", ROOT, "-B", self.folder / "build", "-DBUILD_TESTING=OFF", env={"PKG_CONFIG_LIBDIR": self.folder})
+        self.assertEqual(re.findall(r"leaving out (?:the )?(\w+)", done.stdout), ["PMIx", "UCX", "Open"])
+
+    def test_each_header_compiles_alone(self):
+        include = self.moved_tree() / "include"
+        for header in sorted((include / "pindown").iterdir()):
+            for c, cpp in (("gcc", "g++"), ("clang", "clang++")):
+                if header.suffix == ".h":
+                    self.call(c, "-std=c99", "-pedantic", *STRICTLY, f"-I{include}", "-xc", header)
+                self.call(cpp, "-std=c++20", *STRICTLY, f"-I{include}", "-xc++", "-", input=f'#include "{header}"')
+
+    def test_device_structs_are_the_same_for_32_bit_callers(self):
+        source = """#include <pindown/device.h>
+            #define LAID_OUT(name, size) _Static_assert(sizeof(struct name) == size && _Alignof(struct name) == 8, #name);
+            LAID_OUT(pindown_device_info, 24) LAID_OUT(pindown_device_watch, 32) LAID_OUT(pindown_device_unwatch, 8)
+            LAID_OUT(pindown_device_counter, 8) LAID_OUT(pindown_device_event, 32)"""
+        for width in ("-m32", "-m64"):
+            self.call("gcc", width, *STRICTLY, f"-I{ROOT}/include", "-I/usr/include/x86_64-linux-gnu", "-xc", "-", input=source)
+
+    def test_abi_only_grows(self):
+        self.call(ROOT / "scripts/abi")
+
+    def test_dkms_builds_the_module(self):
+        sources = self.moved_tree() / "src"
+        [name] = [folder.name for folder in sources.iterdir()]
+        headers = max(Path("/usr/src").glob("linux-headers-*-amd64"))
+        (self.folder / "dkms").mkdir()
+        self.call("/usr/sbin/dkms", "build", name.replace("-", "/"), "--sourcetree", sources, "--dkmstree", self.folder / "dkms",
+                  "-k", headers.name.removeprefix("linux-headers-"), "--directive", "sign_file=/none")
+        self.assertTrue(list(self.folder.glob("dkms/pindown/*/*/*/module/pindown.ko")))
+
+
+class Manual(Case):
+    def test_code_in_the_docs_compiles(self):
+        pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+        blocks = re.findall(r"^```(c|cpp)\n(.*?)^```", pages, re.M | re.S)
+        self.assertGreater(len(blocks), 3)
+        for language, code in blocks:
+            compiler = ["gcc", "-xc"] if language == "c" else ["g++", "-std=c++20", "-xc++"]
+            self.call(*compiler, *STRICTLY, f"-I{ROOT}/include", "-", input=code)
+
+    def test_links_in_the_docs_lead_somewhere(self):
+        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+            for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+                self.assertTrue((page.parent / target).exists(), f"{page}: {target}")
+
+    def test_each_call_has_a_manual_page(self):
+        self.call("cmake", "--install", BUILD, "--prefix", self.folder)
+        calls = re.findall(r"(pindown_\w+);", (ROOT / "src/libpindown.map").read_text())
+        self.assertEqual(sorted(page.stem for page in self.folder.glob("share/man/man3/*")), calls)
+        for section, name in ((1, "pindown"), (7, "pindown"), (3, "pindown_acquire"), (3, "pindown_region_rkey")):
+            done = self.call("man", "--warnings", "-M", self.folder / "share/man", section, name)
+            self.assertEqual((name in done.stdout, done.stderr), (True, ""))
