@@ -17,13 +17,13 @@ class PageTable {
 
   // Needs no lock. The loads pair with the stores in `set`.
   [[nodiscard]] Offer* find(uintptr_t address) const noexcept {
-    uintptr_t entry = root_[index(0, address)].load(std::memory_order_acquire);
+    uintptr_t entry = root_[index_at<0>(address)].load(std::memory_order_acquire);
     if (is_node(entry)) [[likely]]
-      entry = descend(entry, 1, address);
+      entry = descend<1>(entry, address);
     if (is_node(entry)) [[likely]]
-      entry = descend(entry, 2, address);
+      entry = descend<2>(entry, address);
     if (is_node(entry)) [[unlikely]]
-      entry = descend(entry, 3, address);
+      entry = descend<3>(entry, address);
     return reinterpret_cast<Offer*>(entry);
   }
 
@@ -55,8 +55,12 @@ class PageTable {
   }
   static bool is_node(uintptr_t entry) { return (entry & 1) != 0; }
   static Node& node(uintptr_t entry) { return *reinterpret_cast<Node*>(entry - 1); }
-  static uintptr_t descend(uintptr_t entry, size_t depth, uintptr_t address) {
-    return node(entry).entries()[index(depth, address)].load(std::memory_order_acquire);
+  // As index, with constants that the compiler cannot leave in memory.
+  template <size_t depth, int shift = kShift[depth], size_t entries = kEntries[depth]>
+  static size_t index_at(uintptr_t address) { return (address >> shift) % entries; }
+  template <size_t depth>
+  static uintptr_t descend(uintptr_t entry, uintptr_t address) {
+    return node(entry).entries()[index_at<depth>(address)].load(std::memory_order_acquire);
   }
   static void set(const Level& level, Entry& entry, uintptr_t value);
   template <typename Visit>
