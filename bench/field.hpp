@@ -1,4 +1,4 @@
-// The standard work: regions of 16 KiB, 32 KiB apart, and requests of 8 KiB at random offsets in them.
+// The standard regions, in the cache of the peer that this program is built for.
 #pragma once
 
 #include "support.hpp"
@@ -6,10 +6,6 @@
 #include PEER_HEADER
 
 namespace bench {
-
-inline constexpr size_t kRegion = 16 * kKiB;
-inline constexpr size_t kStride = 32 * kKiB;
-inline constexpr size_t kRequest = 8 * kKiB;
 
 [[gnu::always_inline]] inline void use(Peer::Ref peer, void* address, size_t length) {
   auto* held = peer.acquire(address, length);
@@ -30,11 +26,6 @@ struct Field {
   const Memory memory;
   const Peer peer;
 };
-
-inline char* pick(char* base, size_t count, Random& random) {
-  const uint64_t bits = random.next();
-  return base + ((bits >> 32) * count >> 32) * kStride + (bits >> 16) % (kRegion - kRequest);
-}
 
 // Region counts from the list, as far as this peer can go in reasonable time.
 template <size_t... counts>

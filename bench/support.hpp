@@ -76,4 +76,14 @@ class Random {
   uint64_t state_;
 };
 
+// The standard work: regions of 16 KiB, 32 KiB apart, and requests of 8 KiB at random offsets in them.
+inline constexpr size_t kRegion = 16 * kKiB;
+inline constexpr size_t kStride = 32 * kKiB;
+inline constexpr size_t kRequest = 8 * kKiB;
+
+inline char* pick(char* base, size_t count, Random& random) {
+  const uint64_t bits = random.next();
+  return base + ((bits >> 32) * count >> 32) * kStride + (bits >> 16) % (kRegion - kRequest);
+}
+
 }  // namespace bench

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <mpi.h>
-#include <opal/mca/rcache/base/base.h>
 
+#include "plugin/ompi/layout.hpp"
 #include "support.hpp"
 
 namespace bench {
@@ -35,7 +35,7 @@ class Peer {
       Mpi() {
         int provided = 0;
         MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
-        mca_base_framework_open(&opal_rcache_base_framework, MCA_BASE_OPEN_DEFAULT);
+        OPAL_SYMBOL(mca_base_framework_open)(&opal_rcache_base_framework, MCA_BASE_OPEN_DEFAULT);
       }
       ~Mpi() { MPI_Finalize(); }
     } mpi;

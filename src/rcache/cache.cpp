@@ -98,7 +98,7 @@ bool Cache::consistent() {
   uint64_t bytes = 0;
   tree_.for_each_overlap(kAllAddresses, [&](const IntervalNode& node) {
     const auto& region = static_cast<const Region&>(node);
-    const Offer* hint = table_.find(region.begin);
+    const Offer* hint = table_.find(region.begin).offer();
     if (region.state == State::live) {
       ++live;
       agree = agree && !region.offer->withdrawn() && hint != nullptr && !hint->withdrawn();

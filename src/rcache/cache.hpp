@@ -33,7 +33,8 @@ class Cache final : private Subscriber {
     const uint64_t changes = counter_.load(std::memory_order_acquire)->load(std::memory_order_acquire);
     if (changes != gate_.load(std::memory_order_acquire)) [[unlikely]]
       return {};
-    return hold(table_.find(address), address, length, delta, access);
+    const PageTable::Hint hint = table_.find(address);
+    return hold(hint.offer(), hint.id(), address, length, delta, access);
   }
 
   // Everything else, errors included. Throws.
@@ -69,12 +70,12 @@ class Cache final : private Subscriber {
   ~Cache() = default;
 
   // Counts first and checks afterwards: a region that is still on offer cannot then be reclaimed.
-  [[gnu::always_inline]] Candidate hold(Offer* offer, uintptr_t address, size_t length, uint64_t delta,
-                                        unsigned access) noexcept {
+  [[gnu::always_inline]] Candidate hold(Offer* offer, uint32_t id, uintptr_t address, size_t length,
+                                        uint64_t delta, unsigned access) noexcept {
     Lane& lane = holds_.own_lane();
-    if (offer == nullptr || offer->id >= lane.size) [[unlikely]]
+    if (offer == nullptr || id >= lane.size) [[unlikely]]
       return {};
-    lane.tallies[offer->id].take();
+    lane.tallies[id].take();
     if (!offer->grants(access)) [[unlikely]]
       return {offer};
     size_t size = size_t{offer->units} << Offer::kUnitBits;

@@ -64,13 +64,14 @@ Region* Cache::hit_without_lock(const Shape& wanted) noexcept {
     return nullptr;
   }
   const Range range = wanted.range;
-  const Offer* hint = table_.find(range.begin);
+  const Offer* hint = table_.find(range.begin).offer();
   Region* region = hint != nullptr ? &hint->region() : nullptr;
   if (region == nullptr || !region->range().contains(range) || !serving(wanted)(*region)) {
     region = static_cast<Region*>(tree_.find_container(range, kSteps, serving(wanted)));
   }
   if (region == nullptr) return nullptr;
-  const Candidate candidate = hold(region->offer, range.begin, range.size(), wanted.delta, wanted.access);
+  const Candidate candidate =
+      hold(region->offer, region->offer->id, range.begin, range.size(), wanted.delta, wanted.access);
   if (candidate.serves) return region;
   if (candidate.offer != nullptr) release(*candidate.offer);
   return nullptr;

@@ -25,12 +25,12 @@ PageTable::Node* PageTable::new_node(size_t depth) noexcept {
 }
 
 void PageTable::publish(const Level& level, const Region& region, Range part) noexcept {
-  const auto own = reinterpret_cast<uintptr_t>(region.offer);
+  const auto own = Hint::of(*region.offer).word;
   for_each_entry(level, part, [&](Entry& entry, uintptr_t value, Range span) {
     if (value == own) return;
     if (value == 0) return set(level, entry, own);
     if (is_node(value)) return publish(level.below(node(value)), region, part.intersection(span));
-    const Region& rival = reinterpret_cast<Offer*>(value)->region();
+    const Region& rival = Hint{value}.offer()->region();
     if (!rival.range().overlaps(span)) return;
     // At the last level both always contain the span.
     if (rival.range().contains(span) && region.range().contains(span)) {
@@ -46,7 +46,7 @@ void PageTable::publish(const Level& level, const Region& region, Range part) no
 
 void PageTable::withdraw(const Level& level, const Region& region, Range part) noexcept {
   for_each_entry(level, part, [&](Entry& entry, uintptr_t value, Range span) {
-    if (value == reinterpret_cast<uintptr_t>(region.offer)) set(level, entry, 0);
+    if (value == Hint::of(*region.offer).word) set(level, entry, 0);
     if (!is_node(value)) return;
     Node& child = node(value);
     withdraw(level.below(child), region, part.intersection(span));

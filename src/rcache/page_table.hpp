@@ -15,8 +15,21 @@ class PageTable {
  public:
   explicit PageTable(Arena& arena) : arena_(arena) {}
 
+  // An offer, with its id in the same word. A hit can then fetch the offer and its tally at once.
+  struct Hint {
+    // Offers are aligned to 32 bytes and lie below 2^48, and bit 0 marks a node. That leaves 20 bits.
+    static constexpr int kIdBits = 20;
+    static_assert(sizeof(uintptr_t) == 8);
+    static Hint of(const Offer& offer) {
+      return {reinterpret_cast<uintptr_t>(&offer) >> 4 | uintptr_t{offer.id} << (64 - kIdBits)};
+    }
+    [[nodiscard]] Offer* offer() const { return reinterpret_cast<Offer*>(word << kIdBits >> (kIdBits - 4)); }
+    [[nodiscard]] uint32_t id() const { return word >> (64 - kIdBits); }
+    uintptr_t word;
+  };
+
   // Needs no lock. The loads pair with the stores in `set`.
-  [[nodiscard]] Offer* find(uintptr_t address) const noexcept {
+  [[nodiscard]] Hint find(uintptr_t address) const noexcept {
     uintptr_t entry = root_[index_at<0>(address)].load(std::memory_order_acquire);
     if (is_node(entry)) [[likely]]
       entry = descend<1>(entry, address);
@@ -24,12 +37,16 @@ class PageTable {
       entry = descend<2>(entry, address);
     if (is_node(entry)) [[unlikely]]
       entry = descend<3>(entry, address);
-    return reinterpret_cast<Offer*>(entry);
+    return Hint{entry};
   }
 
   // Callers of these take turns. `part` limits which entries are visited.
-  void publish(const Region& region, Range part) noexcept { publish(root(), region, part); }
-  void withdraw(const Region& region) noexcept { withdraw(root(), region, region.range()); }
+  void publish(const Region& region, Range part) noexcept {
+    if (has_room_for(region)) publish(root(), region, part);
+  }
+  void withdraw(const Region& region) noexcept {
+    if (has_room_for(region)) withdraw(root(), region, region.range());
+  }
 
  private:
   using Entry = std::atomic<uintptr_t>;
@@ -53,11 +70,15 @@ class PageTable {
   static size_t index(size_t depth, uintptr_t address) {
     return (address >> kShift[depth]) & (kEntries[depth] - 1);
   }
+  // Regions beyond the first million are found through the tree alone.
+  static bool has_room_for(const Region& region) { return region.offer->id >> Hint::kIdBits == 0; }
   static bool is_node(uintptr_t entry) { return (entry & 1) != 0; }
   static Node& node(uintptr_t entry) { return *reinterpret_cast<Node*>(entry - 1); }
   // As index, with constants that the compiler cannot leave in memory.
   template <size_t depth, int shift = kShift[depth], size_t entries = kEntries[depth]>
-  static size_t index_at(uintptr_t address) { return (address >> shift) % entries; }
+  static size_t index_at(uintptr_t address) {
+    return (address >> shift) % entries;
+  }
   template <size_t depth>
   static uintptr_t descend(uintptr_t entry, uintptr_t address) {
     return node(entry).entries()[index_at<depth>(address)].load(std::memory_order_acquire);

@@ -81,12 +81,13 @@ TEST_F(Structure, PageTableFindsEachOfDisjointRegionsOfAnySize) {
     for (size_t i = 0; i < regions.size(); i += stride) {
       const Range range = regions[i]->range();
       for (const uintptr_t at : {range.begin, range.begin + below(range.size()), range.end - 1}) {
-        ASSERT_EQ(table->find(at), regions[i]->offer);
+        ASSERT_EQ(table->find(at).offer(), regions[i]->offer);
+        ASSERT_EQ(table->find(at).id(), i);
       }
     }
     for (size_t i = 1; i < regions.size() && stride == 1; i += 2) table->withdraw(*regions[i]);
   }
-  EXPECT_NE(table->find(regions[1]->begin), regions[1]->offer);
+  EXPECT_NE(table->find(regions[1]->begin).offer(), regions[1]->offer);
 }
 
 TEST_F(Structure, FullListsWidenAndLoseNothing) {

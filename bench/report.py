@@ -1,0 +1,80 @@
+"""Turns the benchmarks' samples into medians, tables, fits and plots."""
+import re
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean, median
+
+Samples = dict[tuple[str, str, str], list[float]]  # by benchmark, unit and peer
+Summary = dict[str, dict[str, dict[str, dict[str, float]]]]  # likewise, and then the statistic
+Curves = dict[str, list[tuple[int, float]]]
+
+
+def summarise(samples: Samples) -> Summary:
+    summary: Summary = defaultdict(lambda: defaultdict(dict))
+    for (name, unit, peer), values in samples.items():
+        summary[name][unit][peer] = {"median": median(values), "least": min(values), "most": max(values)}
+    return summary
+
+
+def table(summary: Summary) -> str:
+    """In Markdown. Each cell has the median, then the least and the most."""
+    def number(value: float) -> str:
+        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+    rows = [(f"{name} ({unit})", cells) for name, units in summary.items() for unit, cells in units.items()]
+    peers = list(dict.fromkeys(peer for _, cells in rows for peer in cells))
+    lines = [["", *peers], ["---"] * (len(peers) + 1)]
+    for title, cells in rows:
+        lines.append([title, *("{} ({}–{})".format(*map(number, cells[peer].values())) if peer in cells else "" for peer in peers)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def curves_by_peer(summary: Summary, family: str) -> Curves:
+    curves: Curves = defaultdict(list)
+    for name, units in summary.items():
+        if match := re.fullmatch(rf"{family}/(\d+)", name):
+            for peer, cell in units["ns"].items():
+                curves[peer].append((int(match[1]), cell["median"]))
+    return curves
+
+
+def pin_curves(summary: Summary) -> Curves:
+    curves: Curves = defaultdict(list)
+    for name, units in summary.items():
+        _, backend, variant, size, *_ = name.split("/")
+        cost = units["pin_ns"]["backend"]["median"] + units["unpin_ns"]["backend"]["median"]
+        curves[f"{backend}, {variant}"].append((int(size), cost))
+    return curves
+
+
+def fit_pin_costs(summary: Summary) -> dict[str, dict[str, float]]:
+    """Least squares of the relative errors, so that the large sizes do not drown the fixed cost."""
+    fits = {}
+    for name, points in pin_curves(summary).items():
+        pages, costs = [size / 4096 for size, _ in points], [cost for _, cost in points]
+        weights = [cost ** -2 for cost in costs]
+        mean_pages, mean_cost = fmean(pages, weights), fmean(costs, weights)
+        variance = fmean([(x - mean_pages) ** 2 for x in pages], weights)
+        if variance > 0:
+            slope = fmean([(x - mean_pages) * (y - mean_cost) for x, y in zip(pages, costs)], weights) / variance
+            fits[name] = {"fixed_ns": mean_cost - slope * mean_pages, "page_ns": slope}
+    return fits
+
+
+def plot(file: Path, title: str, x_label: str, curves: Curves) -> None:
+    script = ["set terminal svg size 720,420 background 'white' noenhanced", f"set title '{title}'", "set logscale xy",
+              f"set xlabel '{x_label}'", "set ylabel 'nanoseconds'", "set format '%.0f'", "set key outside", "set grid",
+              "plot " + ", ".join(f"'-' with linespoints linewidth 2 title '{name}'" for name in curves)]
+    for points in curves.values():
+        script += [f"{x} {y}" for x, y in points] + ["e"]
+    file.write_bytes(subprocess.check_output("gnuplot", input="\n".join(script).encode() + b"\n"))
+
+
+def plot_all(groups: dict[str, Summary], folder: Path) -> None:
+    if "hits" in groups:
+        plot(folder / "hits.svg", "A hit: acquire, handle and release", "regions", curves_by_peer(groups["hits"], "hit"))
+    if "regions" in groups:
+        plot(folder / "misses.svg", "A miss, with a backend that costs nothing", "regions", curves_by_peer(groups["regions"], "miss"))
+    if groups.get("pins"):
+        plot(folder / "pins.svg", "Registration and deregistration", "bytes", pin_curves(groups["pins"]))

@@ -1,0 +1,107 @@
+"""Runs the benchmarks of each peer in turn, round after round, and writes results.json and plots."""
+import argparse
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import report
+
+BUILD = Path(__file__).resolve().parents[1] / "build/default"
+PINDOWN = BUILD / "bin/pindown"
+CONDA_UCX = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "pindown/conda/ucx-1.22/lib"
+COUNTERS = ("p50_ns", "p99_ns", "p999_ns", "bytes_a_region", "bytes", "pins", "mib_pinned", "hit_rate", "pin_ns", "unpin_ns")
+
+
+@dataclass
+class Peer:
+    name: str
+    program: str
+    env: dict[str, str] = field(default_factory=dict)
+    plugins: bool = False
+    only: str = ""  # a filter in place of the group's
+
+
+ALONE = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self", "OMPI_MCA_ess_singleton_isolated": "1", "UCX_TLS": "self"}
+NEW_UCX = {**ALONE, "LD_LIBRARY_PATH": str(CONDA_UCX)}
+OURS, UCX, OLD_UCX = Peer("pindown", "pindown"), Peer("UCX 1.22", "ucx_conda"), Peer("UCX 1.13", "ucx_system")
+GRDMA, NO_CACHE = Peer("grdma", "ompi", ALONE), Peer("no cache", "no_cache")
+MONITORS = [Peer(name, "pindown", {"PINDOWN_MONITOR": name}) for name in ("module", "hybrid", "strict", "uffd", "hooks")]
+
+# Each group's filter, its peers, and the share of the rounds that it gets.
+GROUPS: dict[str, tuple[str, list[Peer], float]] = {
+    "hits": ("^hit/(1|10+)/|^hit_|^map_touch", [OURS, UCX, OLD_UCX, GRDMA, Peer("pindown as grdma", "ompi", ALONE, True, "^hit/")], 1),
+    "regions": ("^(miss|invalidate|evict|memory|sized)", [OURS, UCX, OLD_UCX, GRDMA], 0.3),
+    "tax": ("^tax|^hit/1000/real_time$", [NO_CACHE, *MONITORS, UCX], 0.5),
+    "workloads": ("^work", [OURS, UCX, OLD_UCX, GRDMA, NO_CACHE], 0.3),
+    "ucp": ("^ucp", [Peer("UCX 1.22", "ucp", NEW_UCX, only="."), Peer("UCX 1.13", "ucp", ALONE),
+                     Peer("pindown on 1.22", "ucp", {**NEW_UCX, "PINDOWN_UCX_SELF": "yes"}, True),
+                     Peer("pindown on 1.13", "ucp", {**ALONE, "PINDOWN_UCX_SELF": "yes"}, True)], 1),
+    "pins": (".", [Peer("backend", "pin_cost")], 0.3),
+}
+
+
+def why_missing(peer: Peer) -> str:
+    if not (BUILD / f"bench/bench_{peer.program}").exists() or not Path(peer.env.get("LD_LIBRARY_PATH", "/")).exists():
+        return "it is not installed"
+    info = json.loads(subprocess.run([PINDOWN, "info", "--json"], capture_output=True).stdout)
+    return str(info["monitors"][peer.env.get("PINDOWN_MONITOR", "none")]["problem"] or "")
+
+
+def run_once(peer: Peer, pattern: str, samples: report.Samples) -> None:
+    command = [str(BUILD / f"bench/bench_{peer.program}"), f"--benchmark_filter={peer.only or pattern}",
+               "--benchmark_format=json", "--benchmark_min_time=0.08"]
+    output = subprocess.check_output([str(PINDOWN), "run", "--", *command] if peer.plugins else command, env={**os.environ, **peer.env})
+    for result in json.loads(output)["benchmarks"]:
+        if result.get("error_occurred"):
+            continue
+        name = re.sub(r"/(real_time|manual_time|iterations:\d+|threads:1)", "", result["name"])
+        # Google Benchmark divides the time by all threads' iterations. We want what each thread waits.
+        samples[name, "ns", peer.name].append(result["real_time"] * result["threads"])
+        for counter in set(COUNTERS) & result.keys():
+            samples[name, counter, peer.name].append(result[counter])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=9, metavar="N", help="default: 9")
+    parser.add_argument("--out", type=Path, default=BUILD.parent / "bench", help="default: build/bench")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", choices=[*GROUPS, []], help=", ".join(GROUPS))
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+
+    groups, skipped = {}, {}
+    for group in arguments.groups or GROUPS:
+        pattern, peers, share = GROUPS[group]
+        for peer in peers:
+            if why := why_missing(peer):
+                skipped[peer.name] = why
+                print(f"{group}: skipping {peer.name}: {why}", file=sys.stderr)
+        samples: report.Samples = defaultdict(list)
+        rounds = max(round(arguments.rounds * share), 1)
+        for turn in range(rounds):
+            for peer in (peer for peer in peers if peer.name not in skipped):
+                print(f"{group}: round {turn + 1} of {rounds}: {peer.name}", file=sys.stderr)
+                run_once(peer, pattern, samples)
+        groups[group] = report.summarise(samples)
+        print(f"\n{report.table(groups[group])}\n", flush=True)
+
+    results = {"format": "pindown-benchmarks", "version": 1, "kernel": platform.release(), "cores": os.cpu_count(),
+               "groups": groups, "skipped": skipped}
+    if "pins" in groups:
+        results["fits"] = fits = report.fit_pin_costs(groups["pins"])
+        for name, fit in fits.items():
+            print(f"{name}: {fit['fixed_ns']:.0f} ns, and {fit['page_ns']:.1f} ns more for each 4 KiB")
+        results["break_even"] = json.loads(subprocess.check_output([PINDOWN, "bench", "--json"]))
+    (arguments.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+    report.plot_all(groups, arguments.out)
+    print(f"The results and plots are in {arguments.out}.")
+
+
+if __name__ == "__main__":
+    main()
