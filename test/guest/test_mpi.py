@@ -29,21 +29,24 @@ class OverRdma(Case):
 
 
 class Fresh(OverRdma):
+    def ucx(self):
+        return {}
+
     def test_stock_ucx_sends_wrong_bytes(self):
-        for name, env in self.stacks().items():
-            with self.subTest(name):
-                done, _ = self.mpi(OVER_UCX, STALENESS, "discard", pindown=None, env=env)
-                self.assertRegex(done.stdout, r"discard: [1-9]\d* wrong of 36")
-                print(f"\nstock {name}: {done.stdout.splitlines()[0]}")
+        done, _ = self.mpi(OVER_UCX, STALENESS, "discard", pindown=None, env=self.ucx())
+        self.assertRegex(done.stdout, r"discard: [1-9]\d* wrong of 36")
 
     def test_ucx_under_pindown(self):
         scenes = [*SCENES, "many"]
-        for name, env in self.stacks().items():
-            with self.subTest(name):
-                done, ranks = self.mpi(OVER_UCX, STALENESS, *scenes, env={**env, "PINDOWN_MAX_REGIONS": 12})
-                self.assert_fresh_and_cached(done, ranks, scenes)
-                self.assertTrue(all(rank["evictions"] > 0 for rank in ranks))
-                self.assertLess(self.registrations(done), ranks[0]["hits"] + ranks[0]["misses"])
+        done, ranks = self.mpi(OVER_UCX, STALENESS, *scenes, env={**self.ucx(), "PINDOWN_MAX_REGIONS": 12})
+        self.assert_fresh_and_cached(done, ranks, scenes)
+        self.assertTrue(all(rank["evictions"] > 0 for rank in ranks))
+        self.assertLess(self.registrations(done), ranks[0]["hits"] + ranks[0]["misses"])
+
+
+class FreshOnConda(Fresh):
+    def ucx(self):
+        return self.conda("ucx-1.22")
 
     def test_open_mpi_5s_uct_btl_under_pindown(self):
         done, ranks = self.mpi(OVER_UCT, STALENESS, *SCENES, env=self.conda("openmpi-5.0"),

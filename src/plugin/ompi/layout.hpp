@@ -13,13 +13,19 @@ namespace pindown::ompi {
 using Registration = mca_rcache_base_registration_t;
 
 // The address of a function or variable of the loaded libopen-pal.
-#define OPAL_SYMBOL(name) reinterpret_cast<decltype(&(name))>(dlsym(pindown::ompi::opal_library(), #name))
+#define OPAL_SYMBOL(name) reinterpret_cast<decltype(&(name))>(pindown::ompi::opal_symbol(#name))
 
 inline void* opal_library() {
   for (const plugin::OpenMpi& mpi : plugin::kOpenMpis) {
     if (void* library = dlopen(mpi.opal_library, RTLD_LAZY | RTLD_NOLOAD)) return dlclose(library), library;
   }
   return nullptr;
+}
+
+// In the loader's own order: a program that names a variable has the copy that counts.
+inline void* opal_symbol(const char* name) {
+  void* global = dlsym(RTLD_DEFAULT, name);
+  return global != nullptr ? global : dlsym(opal_library(), name);
 }
 
 inline size_t registration_size() {

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/spin_lock.hpp"
 #include "plugin/job/job.hpp"
 
 namespace pindown::ucx {
@@ -162,7 +163,7 @@ class Domain : MdOps {
   const bool takes_params_;
   const bool dummy_handles_;
   pindown_cache* cache_ = nullptr;
-  std::mutex mutex_;
+  detail::SpinLock mutex_;
   std::unordered_map<void*, Pin*> pins_;  // UCX gives back only its own handle
 };
 
