@@ -8,7 +8,11 @@ include(GoogleTest)
 
 # Tests need no speed, and compile in half the time.
 add_compile_options(-O0)
-add_compile_definitions(SANITIZED=$<BOOL:${PINDOWN_SANITIZE}>)
+if(PINDOWN_SANITIZE)
+  add_compile_definitions(SANITIZED=true)
+else()
+  add_compile_definitions(SANITIZED=false)
+endif()
 
 add_library(test_support OBJECT support/support.cpp)
 target_include_directories(test_support PUBLIC .)

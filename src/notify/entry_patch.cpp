@@ -86,6 +86,12 @@ void protect(uintptr_t address, int protection) {
   }
 }
 
+// One aligned store, so that other threads run the old code or the new. ThreadSanitizer has no writable
+// record of code.
+[[gnu::no_sanitize_thread, gnu::noinline]] void write_code(uintptr_t address, EntryPatch::Word code) {
+  *reinterpret_cast<volatile EntryPatch::Word*>(address) = code;
+}
+
 void flush_instructions(uintptr_t address, size_t bytes) {
   __builtin___clear_cache(reinterpret_cast<char*>(address), reinterpret_cast<char*>(address + bytes));
 }
@@ -119,8 +125,7 @@ void EntryPatch::apply(void* function, void* target) {
   const uintptr_t island = make_island(site, target);
   protect(site, PROT_READ | PROT_WRITE | PROT_EXEC);
   displaced_ = reinterpret_cast<void*>(jump_target(site));
-  // One store, so that other threads run the old code or the new.
-  __atomic_store_n(reinterpret_cast<Word*>(site), near_jump(site, island), __ATOMIC_SEQ_CST);
+  write_code(site, near_jump(site, island));
   flush_instructions(site, sizeof(Word));
   // The patch is in force, so it is too late to fail.
   raw_syscall(SYS_mprotect, pages_of(site, 1).begin, page_size(), PROT_READ | PROT_EXEC);

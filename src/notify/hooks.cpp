@@ -172,6 +172,16 @@ std::array<void*, kHookCount> hooks_of_layer() {
           code(hook_mprotect<layer>)};
 }
 
+// An exiting thread calls madvise after the sanitizer has let go of it, when instrumented code would crash.
+// Without that hook the proof fails, and the monitor becomes strict.
+#if defined(__SANITIZE_THREAD__)
+constexpr bool kThreadSanitizer = true;
+#elif defined(__has_feature)
+constexpr bool kThreadSanitizer = __has_feature(thread_sanitizer);
+#else
+constexpr bool kThreadSanitizer = false;
+#endif
+
 bool entry_is_known(size_t hook) { return EntryPatch::first_word(functions[hook]) == known_entries[hook]; }
 
 void note_entry(size_t hook) { known_entries[hook] = EntryPatch::first_word(functions[hook]); }
@@ -183,7 +193,8 @@ void add_layer() {
                                                                  hooks_of_layer<2>(), hooks_of_layer<3>()};
   for (size_t hook = 0; hook < kHookCount; ++hook) {
     if (entry_is_known(hook)) continue;
-    patches[layer][hook].apply(functions[hook], hooks[layer][hook]);
+    if (hook != kMadvise || !kThreadSanitizer)
+      patches[layer][hook].apply(functions[hook], hooks[layer][hook]);
     layers_used = layer + 1;
     note_entry(hook);
   }

@@ -32,7 +32,7 @@ struct View : boost::intrusive::list_base_hook<> {
 class Monitor final : public HookListener {
  public:
   static constexpr const char* kHooksBypassed =
-      "something in front of libc, such as tcmalloc or a sanitizer, bypasses the hooks (run without it, or "
+      "something in front of libc, such as tcmalloc, bypasses the hooks (run without it, or "
       "load the pindown module)";
 
   // Made at the first call, and again in a forked child. Never destroyed.

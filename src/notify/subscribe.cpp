@@ -1,4 +1,6 @@
 // Chooses the monitor behind a subscription.
+#include <pindown/device.h>
+
 #include <cstdio>
 
 #include "base/error.hpp"
@@ -38,13 +40,16 @@ SubscriptionPtr start_best(const SubscriptionOptions& options) {
   std::string cause;
   for (const pindown_monitor_kind kind :
        {PINDOWN_MONITOR_MODULE, PINDOWN_MONITOR_HYBRID, PINDOWN_MONITOR_UFFD, PINDOWN_MONITOR_HOOKS}) {
+    // Having no module is usual, so it throws nothing: AddressSanitizer cannot throw in a C program that
+    // loads us late.
+    if (kind == PINDOWN_MONITOR_MODULE && access(PINDOWN_DEVICE_PATH, F_OK) != 0) continue;
     try {
       SubscriptionPtr subscription = start(options, kind);
       if (kind == PINDOWN_MONITOR_HYBRID && !Monitor::get().hooks_proved()) cause = Monitor::kHooksBypassed;
       if (!cause.empty()) warn_once(subscription->kind(), cause);
       return subscription;
     } catch (const Error& error) {
-      if (kind == PINDOWN_MONITOR_HYBRID) cause = error.what();  // having no module is usual
+      if (kind == PINDOWN_MONITOR_HYBRID) cause = error.what();
     }
   }
   SubscriptionPtr subscription = start(options, PINDOWN_MONITOR_NONE);

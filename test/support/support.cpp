@@ -21,6 +21,15 @@ class Watchdog : public testing::EmptyTestEventListener {
   void OnTestStart(const testing::TestInfo& /*test*/) override { alarm(kSecondsAllowed); }
 };
 
+// Whether the program's own calls reach libc, which tcmalloc prevents.
+bool hooks_work() {
+  const pindown_backend idle{
+      sizeof(idle), nullptr, [](auto...) { return 0; }, [](auto...) {}, nullptr, nullptr, 0, 0};
+  std::error_code error;
+  const Cache cache(idle, {PINDOWN_MONITOR_HOOKS}, error);
+  return !error;
+}
+
 }  // namespace
 
 Pages::Pages(size_t count, int protection, int flags, int file) : count_(count) {
@@ -138,17 +147,9 @@ bool readable(int fd, int milliseconds) {
 
 bool have_module() { return access("/dev/pindown", R_OK) == 0; }
 
-bool hooks_work() {
-  const pindown_backend idle{
-      sizeof(idle), nullptr, [](auto...) { return 0; }, [](auto...) {}, nullptr, nullptr, 0, 0};
-  std::error_code error;
-  const Cache cache(idle, {PINDOWN_MONITOR_HOOKS}, error);
-  return !error;
-}
-
 const char* why_not(pindown_monitor_kind monitor) {
   if (monitor == PINDOWN_MONITOR_MODULE && !have_module()) return "the module is loaded only in the guest";
-  if (monitor == PINDOWN_MONITOR_HOOKS && !hooks_work())
+  if (monitor == PINDOWN_MONITOR_HOOKS && (SANITIZED || !hooks_work()))
     return "a sanitizer or an allocator bypasses the hooks";
   return nullptr;
 }

@@ -67,8 +67,6 @@ bool eventually(const std::function<bool()>& holds);
 bool readable(int fd, int milliseconds = 0);
 
 bool have_module();
-// Whether the program's own calls reach libc, which a sanitizer or tcmalloc prevents.
-bool hooks_work();
 // Why tests of this monitor must skip, or null.
 const char* why_not(pindown_monitor_kind monitor);
 

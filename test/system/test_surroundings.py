@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 
-from common import BUILD, OVER_OFI, PINDOWN, PROGRAMS, SCENES, Case
+from common import BUILD, OVER_OFI, PINDOWN, PROGRAMS, ROOT, SCENES, Case
 
 
 class Surroundings(Case):
@@ -28,6 +28,13 @@ class Surroundings(Case):
                 # UCX 1.13's own hook breaks mremap to a fixed address, with or without us.
                 changes = "*-*mremap_away:*mremap_onto:*mremap_dontunmap" if "ucx" in order else "*"
                 self.assert_fresh(changes, LD_PRELOAD=PROGRAMS / "librival_hooks.so", RIVAL_ORDER=order)
+
+    def test_programs_built_with_sanitizers_start_and_are_fresh(self):
+        for sanitizer in ("address", "thread"):
+            with self.subTest(sanitizer):
+                program = self.folder / sanitizer
+                self.call("gcc", f"-fsanitize={sanitizer}", f"-I{ROOT}/include", ROOT / "test/programs/late_load.c", "-o", program)
+                self.call(PINDOWN, "run", program, BUILD / "lib/libpindown.so.0", env={"ASAN_OPTIONS": "detect_leaks=0"})
 
     def test_loads_late_and_twice(self):
         library = BUILD / "lib/libpindown.so.0"
