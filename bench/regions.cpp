@@ -51,7 +51,9 @@ void invalidate_in_turn(benchmark::State& state) {
     char* const last = field.memory.data() + state.range(0) * kStride;
     time_per_region(state, [&] {
       for (char* at = field.memory.data(); at < last; at += kStride) {
-        mmap(at, kStride, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+        require(mmap(at, kStride, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1,
+                     0) == at,
+                "mmap");
         use(field.peer.ref(), last, kRegion);
       }
     });

@@ -26,7 +26,8 @@ def table(summary: Summary) -> str:
     peers = list(dict.fromkeys(peer for _, cells in rows for peer in cells))
     lines = [["", *peers], ["---"] * (len(peers) + 1)]
     for title, cells in rows:
-        lines.append([title, *("{} ({}–{})".format(*map(number, cells[peer].values())) if peer in cells else "" for peer in peers)])
+        texts = {peer: "{} ({}–{})".format(*map(number, cell.values())) for peer, cell in cells.items()}
+        lines.append([title, *(texts.get(peer, "") for peer in peers)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -73,8 +74,10 @@ def plot(file: Path, title: str, x_label: str, curves: Curves) -> None:
 
 def plot_all(groups: dict[str, Summary], folder: Path) -> None:
     if "hits" in groups:
-        plot(folder / "hits.svg", "A hit: acquire, handle and release", "regions", curves_by_peer(groups["hits"], "hit"))
+        plot(folder / "hits.svg", "A hit: acquire, handle and release", "regions",
+             curves_by_peer(groups["hits"], "hit"))
     if "regions" in groups:
-        plot(folder / "misses.svg", "A miss, with a backend that costs nothing", "regions", curves_by_peer(groups["regions"], "miss"))
+        plot(folder / "misses.svg", "A miss, with a backend that costs nothing", "regions",
+             curves_by_peer(groups["regions"], "miss"))
     if groups.get("pins"):
         plot(folder / "pins.svg", "Registration and deregistration", "bytes", pin_curves(groups["pins"]))

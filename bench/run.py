@@ -15,7 +15,8 @@ import report
 BUILD = Path(__file__).resolve().parents[1] / "build/default"
 PINDOWN = BUILD / "bin/pindown"
 CONDA_UCX = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "pindown/conda/ucx-1.22/lib"
-COUNTERS = ("p50_ns", "p99_ns", "p999_ns", "bytes_a_region", "bytes", "pins", "mib_pinned", "hit_rate", "pin_ns", "unpin_ns")
+COUNTERS = ("p50_ns", "p99_ns", "p999_ns", "bytes_a_region", "bytes", "pins", "mib_pinned", "hit_rate", "pin_ns",
+            "unpin_ns")
 
 
 @dataclass
@@ -31,11 +32,13 @@ ALONE = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self", "OMPI_MCA_ess_singleton_
 NEW_UCX = {**ALONE, "LD_LIBRARY_PATH": str(CONDA_UCX)}
 OURS, UCX, OLD_UCX = Peer("pindown", "pindown"), Peer("UCX 1.22", "ucx_conda"), Peer("UCX 1.13", "ucx_system")
 GRDMA, NO_CACHE = Peer("grdma", "ompi", ALONE), Peer("no cache", "no_cache")
-MONITORS = [Peer(name, "pindown", {"PINDOWN_MONITOR": name}) for name in ("module", "hybrid", "strict", "uffd", "hooks")]
+MONITORS = [Peer(name, "pindown", {"PINDOWN_MONITOR": name}) for name in ("module", "hybrid", "strict", "uffd",
+                                                                          "hooks")]
 
 # Each group's filter, its peers, and the share of the rounds that it gets.
 GROUPS: dict[str, tuple[str, list[Peer], float]] = {
-    "hits": ("^hit/(1|10+)/|^hit_|^map_touch", [OURS, UCX, OLD_UCX, GRDMA, Peer("pindown as grdma", "ompi", ALONE, True, "^hit/")], 1),
+    "hits": ("^hit/(1|10+)/|^hit_|^map_touch",
+             [OURS, UCX, OLD_UCX, GRDMA, Peer("pindown as grdma", "ompi", ALONE, True, "^hit/")], 1),
     "regions": ("^(miss|invalidate|evict|memory|sized)", [OURS, UCX, OLD_UCX, GRDMA], 0.3),
     "tax": ("^tax|^hit/1000/real_time$", [NO_CACHE, *MONITORS, UCX], 0.5),
     "workloads": ("^work", [OURS, UCX, OLD_UCX, GRDMA, NO_CACHE], 0.3),
@@ -56,7 +59,8 @@ def why_missing(peer: Peer) -> str:
 def run_once(peer: Peer, pattern: str, samples: report.Samples) -> None:
     command = [str(BUILD / f"bench/bench_{peer.program}"), f"--benchmark_filter={peer.only or pattern}",
                "--benchmark_format=json", "--benchmark_min_time=0.08"]
-    output = subprocess.check_output([str(PINDOWN), "run", "--", *command] if peer.plugins else command, env={**os.environ, **peer.env})
+    output = subprocess.check_output([str(PINDOWN), "run", "--", *command] if peer.plugins else command,
+                                     env={**os.environ, **peer.env})
     for result in json.loads(output)["benchmarks"]:
         if result.get("error_occurred"):
             continue

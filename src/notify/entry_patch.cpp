@@ -100,7 +100,8 @@ void flush_instructions(uintptr_t address, size_t bytes) {
 // downwards, away from the stack.
 uintptr_t make_island(uintptr_t site, void* target) {
   constexpr uintptr_t kStep = 64 << 10;
-  for (uintptr_t at = pages_of(best_island(site), 1).begin; site - at < kReach - kStep; at -= kStep) {
+  for (uintptr_t at = pages_of(best_island(site), 1).begin; at > kStep && site - at < kReach - kStep;
+       at -= kStep) {
     const long page = raw_syscall(SYS_mmap, at, page_size(), PROT_READ | PROT_WRITE,
                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
     if (is_error(page)) continue;

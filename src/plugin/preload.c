@@ -12,7 +12,7 @@
 
 #include "plugin/entries.h"
 
-enum { UCS_ERR_UNSUPPORTED = -22 };
+static const signed char ucs_err_unsupported = -22;
 
 static char folder[PATH_MAX];
 static void* ucx_plugin;
@@ -46,17 +46,18 @@ static void* real_function(const char* name, const void* caller) {
 PINDOWN_EXPORT signed char ucp_init_version(unsigned major, unsigned minor, const void* params,
                                             const void* config, void* context) {
   ucp_init_version_fn* real = real_function(__func__, __builtin_return_address(0));
-  if (real == NULL) return UCS_ERR_UNSUPPORTED;
+  if (real == NULL) return ucs_err_unsupported;
   __typeof__(pindown_ucx_init)* ours = in_ucx_plugin("pindown_ucx_init");
-  return ours != NULL ? ours(real, major, minor, params, config, context)
-                      : real(major, minor, params, config, context);
+  if (ours == NULL) return real(major, minor, params, config, context);
+  return ours(real, major, minor, params, config, context);
 }
 
 PINDOWN_EXPORT signed char uct_query_components(void* components, unsigned* count) {
   uct_query_components_fn* real = real_function(__func__, __builtin_return_address(0));
-  if (real == NULL) return UCS_ERR_UNSUPPORTED;
+  if (real == NULL) return ucs_err_unsupported;
   __typeof__(pindown_ucx_query_components)* ours = in_ucx_plugin("pindown_ucx_query_components");
-  return ours != NULL ? ours(real, components, count) : real(components, count);
+  if (ours == NULL) return real(components, count);
+  return ours(real, components, count);
 }
 
 PINDOWN_EXPORT int ibv_fork_init(void) {

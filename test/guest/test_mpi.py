@@ -71,7 +71,8 @@ class OthersPrograms(OverRdma):
                         "UCX_IB_MEM_REG_GROWTH": "0ns"}
             counts = {}
             for cache, pindown, more in (("stock", None, {}), ("cache off", None, no_cache), ("pindown", PINDOWN, {})):
-                done, ranks = self.mpi(OVER_UCX, *program, pindown=pindown, env={**env, **more}, cwd=self.folder, **options)
+                done, ranks = self.mpi(OVER_UCX, *program, pindown=pindown, env={**env, **more}, cwd=self.folder,
+                                       **options)
                 passed(done)
                 counts[cache] = self.registrations(done)
             print(f"\n{title}, {name}: ibv_reg_mr calls a rank {counts}; hits {[rank['hits'] for rank in ranks]}")
@@ -105,7 +106,8 @@ class OthersPrograms(OverRdma):
             perftest = CONDA / "ucx-1.22/bin/ucx_perftest" if env else shutil.which("ucx_perftest")
             stats = self.folder / name
             command = [PINDOWN, "run", "--stats", stats, "--", perftest]
-            with self.subTest(name), subprocess.Popen(command, env={**os.environ, **env}, stdout=subprocess.DEVNULL) as server:
+            with self.subTest(name), subprocess.Popen(command, env={**os.environ, **env},
+                                                      stdout=subprocess.DEVNULL) as server:
                 while ":3419 " not in Path("/proc/net/tcp").read_text():  # its port, 13337
                     time.sleep(0.2)
                 done = self.call(*command, "127.0.0.1", "-t", "tag_bw", "-s", 262144, "-n", 50, "-w", 5, env=env)

@@ -62,7 +62,8 @@ int main(int argc, char** argv) {
       require(IN(libraries[i], pindown_region_handle)(region) == (void*)(uintptr_t)round, "a stale hit");
       IN(libraries[i], pindown_release)(caches[i], region);
     }
-    if (round % 2 == 0) mmap(buffer, SIZE, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0);
+    if (round % 2 == 0)
+      require(mmap(buffer, SIZE, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == buffer, "mmap");
     if (round % 2 == 1) syscall(SYS_madvise, buffer, SIZE, MADV_DONTNEED);
   }
   pindown_stats stats = {.struct_size = sizeof(stats)};

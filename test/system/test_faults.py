@@ -28,4 +28,5 @@ class Faults(Case):
         self.assertGreater(len(calls), 100)
         for name, nth in calls:
             with self.subTest(call=name, nth=nth):
-                self.call("strace", "-o", log, "-e", f"trace={name}", "-e", f"inject={name}:error=ENOMEM:when={nth}", VICTIM)
+                self.call("strace", "-o", log, "-e", f"trace={name}", "-e", f"inject={name}:error=ENOMEM:when={nth}",
+                          VICTIM)

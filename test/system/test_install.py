@@ -27,7 +27,8 @@ class Install(Case):
 
     def test_pkg_config(self):
         tree = self.moved_tree()
-        flags = self.call("pkg-config", "--cflags", "--libs", "pindown", env={"PKG_CONFIG_PATH": tree / "lib/pkgconfig"})
+        flags = self.call("pkg-config", "--cflags", "--libs", "pindown",
+                          env={"PKG_CONFIG_PATH": tree / "lib/pkgconfig"})
         self.call("cc", CONSUMER / "old_program.c", *flags.stdout.split(), "-o", self.folder / "old")
         self.assertEqual(self.call(self.folder / "old", env={"LD_LIBRARY_PATH": tree / "lib"}).stdout, "2 hits\n")
 
@@ -36,19 +37,22 @@ class Install(Case):
         for step in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All"]):
             self.call("git", "-C", repository, *step)
         build = self.build_consumer(f"-DREPOSITORY=file://{repository}")
-        commands = {Path(one["file"]).name: one["command"] for one in json.loads((build / "compile_commands.json").read_text())}
+        entries = json.loads((build / "compile_commands.json").read_text())
+        commands = {Path(entry["file"]).name: entry["command"] for entry in entries}
         self.assertEqual([name for name in commands if "test" in name or name == "main.cpp"], [])
         self.assertNotRegex(commands["old_program.c"], " -(W|O|f|std)")
 
     def test_plugins_work_from_a_moved_tree_with_a_space(self):
         pindown = self.moved_tree("my tree") / "bin/pindown"
-        done = self.call(pindown, "run", PROGRAMS / "front_tests", "--gtest_filter=Ucx*", env={"PINDOWN_UCX_SELF": "yes"})
+        done = self.call(pindown, "run", PROGRAMS / "front_tests", "--gtest_filter=Ucx*",
+                         env={"PINDOWN_UCX_SELF": "yes"})
         self.assertEqual(done.stderr, "")
 
     def test_without_the_stacks_the_build_says_what_it_leaves_out(self):
         for name in ("libibverbs", "liburing", "libnl-3.0", "libnl-route-3.0"):
             shutil.copy(self.call("pkg-config", "--path", name).stdout.strip(), self.folder)
-        done = self.call("cmake", "-S", ROOT, "-B", self.folder / "build", "-DBUILD_TESTING=OFF", env={"PKG_CONFIG_LIBDIR": self.folder})
+        done = self.call("cmake", "-S", ROOT, "-B", self.folder / "build", "-DBUILD_TESTING=OFF",
+                         env={"PKG_CONFIG_LIBDIR": self.folder})
         self.assertEqual(re.findall(r"leaving out (?:the )?(\w+)", done.stdout), ["PMIx", "UCX", "Open"])
 
     def test_each_header_compiles_alone(self):
@@ -61,11 +65,13 @@ class Install(Case):
 
     def test_device_structs_are_the_same_for_32_bit_callers(self):
         source = """#include <pindown/device.h>
-            #define LAID_OUT(name, size) _Static_assert(sizeof(struct name) == size && _Alignof(struct name) == 8, #name);
+            #define LAID_OUT(name, size) _Static_assert(sizeof(struct name) == size && _Alignof(struct name) == 8,
+                                                        #name);
             LAID_OUT(pindown_device_info, 24) LAID_OUT(pindown_device_watch, 32) LAID_OUT(pindown_device_unwatch, 8)
             LAID_OUT(pindown_device_counter, 8) LAID_OUT(pindown_device_event, 32)"""
         for width in ("-m32", "-m64"):
-            self.call("gcc", width, *STRICTLY, f"-I{ROOT}/include", "-I/usr/include/x86_64-linux-gnu", "-xc", "-", input=source)
+            self.call("gcc", width, *STRICTLY, f"-I{ROOT}/include", "-I/usr/include/x86_64-linux-gnu", "-xc", "-",
+                      input=source)
 
     def test_abi_only_grows(self):
         self.call(ROOT / "scripts/abi")
@@ -75,7 +81,8 @@ class Install(Case):
         [name] = [folder.name for folder in sources.iterdir()]
         headers = max(Path("/usr/src").glob("linux-headers-*-amd64"))
         (self.folder / "dkms").mkdir()
-        self.call("/usr/sbin/dkms", "build", name.replace("-", "/"), "--sourcetree", sources, "--dkmstree", self.folder / "dkms",
+        self.call("/usr/sbin/dkms", "build", name.replace("-", "/"), "--sourcetree", sources, "--dkmstree",
+                  self.folder / "dkms",
                   "-k", headers.name.removeprefix("linux-headers-"), "--directive", "sign_file=/none")
         self.assertTrue(list(self.folder.glob("dkms/pindown/*/*/*/module/pindown.ko")))
 

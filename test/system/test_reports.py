@@ -51,7 +51,8 @@ class Reports(Case):
         stat = self.report("stat", self.folder)
         self.assertEqual((stat["processes"], stat["hits"]), (3, 3 * SAMPLE["hits"]))
         self.assertEqual([one["process"] for one in stat["outliers"]], ["rank 2 on node1"])
-        self.assertEqual([("PINDOWN_MAX_BYTES" in one["text"], one["processes"]) for one in stat["advice"]], [(True, 1)])
+        self.assertEqual([("PINDOWN_MAX_BYTES" in one["text"], one["processes"]) for one in stat["advice"]],
+                         [(True, 1)])
 
     def test_stat_advises_on_unkept_memory_and_on_an_unused_cache(self):
         self.write_ranks({"uncached": 900, "uncached_reason": "a shared mapping\033[2J"})
@@ -62,12 +63,14 @@ class Reports(Case):
     def test_stat_names_and_skips_bad_files(self):
         self.assertIn("no statistics", self.call(PINDOWN, "stat", self.folder, status=2).stderr)
         self.write_ranks({}, {"hits": -1}, {"version": 2})
-        for name, text in {"cut": json.dumps(SAMPLE)[:50], "foreign": "[1]", "deep": "[" * 9000, "huge": " " * 10**7}.items():
+        for name, text in {"cut": json.dumps(SAMPLE)[:50], "foreign": "[1]", "deep": "[" * 9000,
+                           "huge": " " * 10**7}.items():
             (self.folder / f"{name}.json").write_text(text)
         os.mkfifo(self.folder / "pipe.json")
         stat = self.report("stat", self.folder)
         self.assertEqual(stat["processes"], 1)
-        self.assertEqual({one["file"][:-5] for one in stat["skipped"]}, {"1", "2", "cut", "foreign", "deep", "huge", "pipe"})
+        self.assertEqual({one["file"][:-5] for one in stat["skipped"]},
+                         {"1", "2", "cut", "foreign", "deep", "huge", "pipe"})
 
     def start_watched_process(self):
         """A program that has loaded the library, and waits."""

@@ -9,7 +9,8 @@ from common import BUILD, OVER_OFI, PINDOWN, PROGRAMS, ROOT, SCENES, Case
 
 class Surroundings(Case):
     def assert_fresh(self, changes="*", **env):
-        done = self.call(PROGRAMS / "api_tests", "--gtest_brief=1", f"--gtest_filter=*Freshness*/auto_{changes}", env=env)
+        done = self.call(PROGRAMS / "api_tests", "--gtest_brief=1", f"--gtest_filter=*Freshness*/auto_{changes}",
+                         env=env)
         self.assertGreaterEqual(int(re.search(r"PASSED  \] (\d+)", done.stdout)[1]), 20)
 
     def test_fresh_under_each_allocator(self):
@@ -33,8 +34,10 @@ class Surroundings(Case):
         for sanitizer in ("address", "thread"):
             with self.subTest(sanitizer):
                 program = self.folder / sanitizer
-                self.call("gcc", f"-fsanitize={sanitizer}", f"-I{ROOT}/include", ROOT / "test/programs/late_load.c", "-o", program)
-                self.call(PINDOWN, "run", program, BUILD / "lib/libpindown.so.0", env={"ASAN_OPTIONS": "detect_leaks=0"})
+                self.call("gcc", f"-fsanitize={sanitizer}", f"-I{ROOT}/include", ROOT / "test/programs/late_load.c",
+                          "-o", program)
+                self.call(PINDOWN, "run", program, BUILD / "lib/libpindown.so.0",
+                          env={"ASAN_OPTIONS": "detect_leaks=0"})
 
     def test_loads_late_and_twice(self):
         library = BUILD / "lib/libpindown.so.0"
