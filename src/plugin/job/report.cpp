@@ -50,10 +50,10 @@ std::string text_of(const Json& json) {
 }
 
 // The thread sleeps in accept, so it takes no time from a job that nobody watches.
-void answer_for_ever(int socket) try {
-  for (;;) {
-    const Descriptor client(accept4(socket, nullptr, nullptr, SOCK_CLOEXEC));
-    if (!client) return;
+void answer_for_ever(const Descriptor& listening, Descriptor::Identity identity) try {
+  while (listening.identity() == identity) {  // the program may close it, and reuse its number
+    const Descriptor client(accept4(listening.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (!client && errno != ECONNABORTED) return;
     if (!peer_is_same_user(client.get())) continue;
     const std::string text = text_of(report());
     send(client.get(), text.data(), text.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
@@ -70,7 +70,11 @@ void listen_for_top() {
   if (closes_in_child != 0 || bind(made.get(), address.get(), address.size) != 0 ||
       listen(made.get(), 8) != 0)
     return;
-  detail::start_background_thread("pindown-top", [fd = made.get()] { answer_for_ever(fd); }).detach();
+  detail::start_background_thread("pindown-top", [fd = made.get(), identity = made.identity()] {
+    Descriptor borrowed(fd);
+    answer_for_ever(borrowed, identity);
+    borrowed.release();
+  }).detach();
   listener = made.release();
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "base/spin_lock.hpp"
@@ -77,6 +78,7 @@ class Domain : MdOps {
   // A domain that is a singleton may be closed again.
   void end() {
     job::destroy_cache(cache_);
+    complete_invalidations();
     md_.ops = &original_;
     original_.close(&md_);
     delete this;
@@ -127,6 +129,7 @@ class Domain : MdOps {
     locked.unlock();
     if (invalidate) pindown_flush(cache_, pindown_region_addr(region), 1);
     pindown_release(cache_, region);
+    complete_invalidations();
     return UCS_OK;
   }
 
@@ -153,7 +156,20 @@ class Domain : MdOps {
     }
     const DeregParams params{DeregParams::kMemh, 0, pin->memh, nullptr};
     original_.mem_dereg(&md_, &params);
-    for (uct_completion_t* completion : pin->awaiting_end) {
+    if (pin->awaiting_end.empty()) return;
+    const std::lock_guard locked(mutex_);
+    due_.insert(due_.end(), pin->awaiting_end.begin(), pin->awaiting_end.end());
+    any_due_ = true;
+  }
+
+  // Completions may call the domain again, so they run after the cache's call and not inside it.
+  void complete_invalidations() {
+    if (!any_due_.load(std::memory_order_relaxed)) return;
+    std::unique_lock locked(mutex_);
+    any_due_ = false;
+    const std::vector<uct_completion_t*> due = std::exchange(due_, {});
+    locked.unlock();
+    for (uct_completion_t* completion : due) {
       if (--completion->count == 0) completion->func(completion);
     }
   }
@@ -165,6 +181,8 @@ class Domain : MdOps {
   pindown_cache* cache_ = nullptr;
   detail::SpinLock mutex_;
   std::unordered_map<void*, Pin*> pins_;  // UCX gives back only its own handle
+  std::vector<uct_completion_t*> due_;
+  std::atomic<bool> any_due_ = false;
 };
 
 }  // namespace
