@@ -6,7 +6,7 @@
 
 #include "wire/wire.hpp"
 
-constexpr size_t kSize = 1 << 20;
+constexpr size_t kSize = 256 << 10;
 
 static char* map_buffer(void* where, const char* text) {
   void* buffer =
@@ -45,11 +45,11 @@ int main() try {
             << "  pindown sends       \"" << ours << "\"\n";
 
   const double pin =
-      nanoseconds_each(200, [&] { cache.acquire(buffer, Access::local_read, {.exact = true}).reset(); });
+      nanoseconds_each(16, [&] { cache.acquire(buffer, Access::local_read, {.exact = true}).reset(); });
   const double hit = nanoseconds_each(100'000, [&] { cache.acquire(buffer, Access::local_read).reset(); });
   std::cout << std::fixed;
   std::cout.precision(0);
-  std::cout << "Registering 1 MiB takes " << pin << " ns here, and a hit takes " << hit << " ns.\n";
+  std::cout << "Registering 256 KiB takes " << pin << " ns here, and a hit takes " << hit << " ns.\n";
   return ours == "new bytes" ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
