@@ -65,8 +65,7 @@ class Install(Case):
 
     def test_device_structs_are_the_same_for_32_bit_callers(self):
         source = """#include <pindown/device.h>
-            #define LAID_OUT(name, size) _Static_assert(sizeof(struct name) == size && _Alignof(struct name) == 8,
-                                                        #name);
+            #define LAID_OUT(tag, size) _Static_assert(sizeof(struct tag) == size && _Alignof(struct tag) == 8, #tag);
             LAID_OUT(pindown_device_info, 24) LAID_OUT(pindown_device_watch, 32) LAID_OUT(pindown_device_unwatch, 8)
             LAID_OUT(pindown_device_counter, 8) LAID_OUT(pindown_device_event, 32)"""
         for width in ("-m32", "-m64"):
