@@ -53,7 +53,7 @@ target_include_directories(pindown_wire INTERFACE . ../include)
 target_link_libraries(pindown_wire INTERFACE PkgConfig::verbs PkgConfig::uring Threads::Threads)
 
 add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/child.cpp check/page_changes.cpp check/trial.cpp)
-target_link_libraries(pindown_check PUBLIC pindown_wire)
+target_link_libraries(pindown_check PUBLIC pindown_wire ${CMAKE_DL_LIBS})
 
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(plugin)

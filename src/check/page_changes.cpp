@@ -1,7 +1,9 @@
 #include "check/page_changes.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/shm.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
 #include <atomic>
@@ -96,6 +98,18 @@ void advise(char* at) {
   (must(madvise(at, kSize, advice) == 0, "advice"), ...);
 }
 void discard_raw(char* at) { raw_syscall(SYS_madvise, at, kSize, MADV_DONTNEED); }
+
+// Since Linux 6.13 a process may give itself any advice in this way.
+template <int... advice>
+void advise_by_pidfd(char* at) {
+  using Call = ssize_t(int, const iovec*, size_t, int, unsigned);
+  auto* call = reinterpret_cast<Call*>(dlsym(RTLD_DEFAULT, "process_madvise"));
+  if (call == nullptr) throw Unsupported("this libc has no process_madvise");
+  const detail::Descriptor self(syscall(SYS_pidfd_open, getpid(), 0));
+  must(static_cast<bool>(self), "pidfd_open");
+  const iovec range{at, kSize};
+  (must(call(self.get(), &range, 1, advice, 0) >= 0, "advice by pidfd"), ...);
+}
 
 char* attach_segment(char* at, int flags) {
   const int id = shmget(IPC_PRIVATE, kSize, 0600);
@@ -218,6 +232,8 @@ constexpr auto kChanges = std::to_array<PageChange>({
     {"madv_guard_install", kNoEvent, on_anonymous<advise<kGuardInstall, kGuardRemove>>},
     {"madv_remove", kShared, on_memfd<remove_here>},
     {"madv_remove_elsewhere", kShared, on_memfd<remove_in_child>},
+    {"process_madvise", 0, on_anonymous<advise_by_pidfd<MADV_DONTNEED>>},
+    {"process_madvise_guard", kNoEvent, on_anonymous<advise_by_pidfd<kGuardInstall, kGuardRemove>>},
     {"brk_shrink", 0, shrink_heap},
     {"free_large_block", 0, free_large_block},
     {"shmdt", kShared, detach_segment},

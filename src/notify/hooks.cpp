@@ -4,6 +4,7 @@
 #include <gnu/lib-names.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <sys/uio.h>
 
 #include <mutex>
 
@@ -15,15 +16,25 @@
 namespace pindown::detail {
 namespace {
 
-enum Hook : size_t { kMmap, kMunmap, kMremap, kMadvise, kBrk, kShmat, kMprotect, kHookCount };
-constexpr std::array<const char*, kHookCount> kNames{"mmap", "munmap", "mremap",  "madvise",
-                                                     "brk",  "shmat",  "mprotect"};
+enum Hook : size_t {
+  kMmap,
+  kMunmap,
+  kMremap,
+  kMadvise,
+  kProcessMadvise,
+  kBrk,
+  kShmat,
+  kMprotect,
+  kHookCount
+};
+constexpr std::array<const char*, kHookCount> kNames{
+    "mmap", "munmap", "mremap", "madvise", "process_madvise", "brk", "shmat", "mprotect"};
 
 // When another library patches over us, we patch over it in turn, with a new layer of hooks. Each layer goes
 // on to what it displaced, so the chain ends even if that library calls our older layer.
 constexpr size_t kLayers = 4;
 std::array<std::array<EntryPatch, kHookCount>, kLayers> patches;
-std::array<void*, kHookCount> functions;
+std::array<void*, kHookCount> functions;  // process_madvise is null before glibc 2.36
 std::array<std::atomic<EntryPatch::Word>, kHookCount> known_entries;  // as we last left or tested them
 std::atomic<size_t> layers_used;
 
@@ -125,6 +136,15 @@ int hook_madvise(void* address, size_t length, int advice) {
   return proceed<int>(patches[layer][kMadvise], SYS_madvise, address, length, advice);
 }
 
+// Only this process can be given advice that discards. The call's ranges are not read, since a bad pointer
+// to them must get EFAULT, so every page counts as changed.
+template <size_t layer>
+ssize_t hook_process_madvise(int process, const iovec* ranges, size_t count, int advice, unsigned flags) {
+  constexpr long kNumber = 440;  // on every architecture
+  const Announcement discarded(kProcessMadvise, !keeps_pages(advice), nullptr, SIZE_MAX / 2, Effect::discard);
+  return proceed<ssize_t>(patches[layer][kProcessMadvise], kNumber, process, ranges, count, advice, flags);
+}
+
 template <size_t layer>
 int hook_brk(void* wanted) {
   const uintptr_t old_end = pages_of(uintptr_t{0}, raw_syscall(SYS_brk, 0)).end;
@@ -167,9 +187,9 @@ int hook_mprotect(void* address, size_t length, int protection) {
 template <size_t layer>
 std::array<void*, kHookCount> hooks_of_layer() {
   const auto code = [](auto* hook) { return reinterpret_cast<void*>(hook); };
-  return {code(hook_mmap<layer>),    code(hook_munmap<layer>), code(hook_mremap<layer>),
-          code(hook_madvise<layer>), code(hook_brk<layer>),    code(hook_shmat<layer>),
-          code(hook_mprotect<layer>)};
+  return {code(hook_mmap<layer>),    code(hook_munmap<layer>),          code(hook_mremap<layer>),
+          code(hook_madvise<layer>), code(hook_process_madvise<layer>), code(hook_brk<layer>),
+          code(hook_shmat<layer>),   code(hook_mprotect<layer>)};
 }
 
 // An exiting thread calls madvise after the sanitizer has let go of it, when instrumented code would crash.
@@ -182,9 +202,13 @@ constexpr bool kThreadSanitizer = __has_feature(thread_sanitizer);
 constexpr bool kThreadSanitizer = false;
 #endif
 
-bool entry_is_known(size_t hook) { return EntryPatch::first_word(functions[hook]) == known_entries[hook]; }
+bool entry_is_known(size_t hook) {
+  return functions[hook] == nullptr || EntryPatch::first_word(functions[hook]) == known_entries[hook];
+}
 
-void note_entry(size_t hook) { known_entries[hook] = EntryPatch::first_word(functions[hook]); }
+void note_entry(size_t hook) {
+  if (functions[hook] != nullptr) known_entries[hook] = EntryPatch::first_word(functions[hook]);
+}
 
 void add_layer() {
   const size_t layer = layers_used;
@@ -215,7 +239,11 @@ void install_hooks(HookListener& listener) {
     void* libc = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
     if (libc == nullptr) fail(EOPNOTSUPP, "cannot patch libc: the program does not use " LIBC_SO);
     program_break = look_up<void*>(RTLD_DEFAULT, "__curbrk");
-    for (size_t hook = 0; hook < kHookCount; ++hook) functions[hook] = look_up<void>(libc, kNames[hook]);
+    for (size_t hook = 0; hook < kHookCount; ++hook) {
+      functions[hook] =
+          hook == kProcessMadvise ? dlsym(libc, kNames[hook]) : look_up<void>(libc, kNames[hook]);
+    }
+    if (functions[kProcessMadvise] == nullptr) dlerror();  // the program's next one should find nothing
   }
   if (hooks_intact()) return;
   const std::unique_lock locked = patching.try_lock_patiently() ? std::unique_lock(patching, std::adopt_lock)
