@@ -14,15 +14,20 @@ namespace {
 
 constexpr uint64_t kMostAutomaticRegions = uint64_t{1} << 22;
 
-// RLIMIT_MEMLOCK, unless this process is exempt from it.
-uint64_t pin_limit() {
+// The kernel asks for the capability in the first user namespace, so a rootless container's root lacks it.
+bool exempt_from_pin_limit() {
+  constexpr ino_t kFirstUserNamespace = 0xefff'fffd;
+  struct stat space {};
+  if (stat("/proc/self/ns/user", &space) == 0 && space.st_ino != kFirstUserNamespace) return false;
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   std::array<__user_cap_data_struct, 2> sets{};
   raw_syscall(SYS_capget, &header, sets.data());
+  return (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
+}
+
+uint64_t pin_limit() {
   rlimit limit{};
-  if ((sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0 || getrlimit(RLIMIT_MEMLOCK, &limit) != 0)
-    return UINT64_MAX;
-  return limit.rlim_cur;
+  return exempt_from_pin_limit() || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ? UINT64_MAX : limit.rlim_cur;
 }
 
 // Half of the memory, shared among the ranks, as pinned pages cannot be reclaimed. A quarter of the pin
