@@ -14,8 +14,10 @@ typedef struct pindown_uring pindown_uring;
 
 /* Registers an empty table of `slots` fixed buffers (0: the most there can be, 16,384) with `ring`, or with
  * a ring of its own if that is NULL. The ring must have no buffers yet and must outlive this object. If it
- * has IORING_SETUP_SINGLE_ISSUER, only that issuer may call the cache.
- * -EINVAL: too many slots. -EBUSY: the ring has buffers. -EPERM, -ENOSYS: io_uring is forbidden. */
+ * has IORING_SETUP_SINGLE_ISSUER, another thread's miss fails with -EEXIST, and its unpins wait for the
+ * issuer's next miss.
+ * -EINVAL: too many slots. -EBUSY: the ring has buffers. -EBADF: it has only a registered descriptor.
+ * -EPERM, -ENOSYS: io_uring is forbidden. */
 int pindown_uring_create(struct io_uring* ring, unsigned slots, pindown_uring** uring);
 
 /* Destroy its caches first. In a forked child this leaves the parent's buffers alone. NULL is ignored. */

@@ -9,6 +9,7 @@ namespace pindown::detail {
 namespace {
 
 constexpr const char* kOverBudget = "it did not fit in the budget";
+constexpr const char* kNoRecord = "the cache has no memory for its own record";
 
 bool out_of_room(int error) { return error == ENOMEM || error == ENOSPC; }
 
@@ -21,11 +22,10 @@ auto serving(const Shape& wanted) {
 
 [[noreturn]] void report_backend_error(const Request& request, int error, const char* unkept) {
   std::string cause = errno_text(error);
-  if (const char* complaint = backend_complaint()) {
-    cause += text_of("; ", complaint);
-  } else if (unkept == kUnmapped.reason) {
-    cause += text_of("; ", unkept);
-  } else if (error == ENOMEM) {
+  const char* complaint = backend_complaint();
+  if (complaint == nullptr && unkept == kUnmapped.reason) complaint = unkept;
+  if (complaint != nullptr) cause += text_of("; ", complaint);
+  if (error == ENOMEM && complaint != kNoRecord && complaint != kUnmapped.reason) {
     cause += "; no idle region is left to evict, and " + describe_pin_limit();
   }
   fail(error, "cannot register ", request.length, " bytes at ", request.address, ": ", cause);
@@ -128,7 +128,7 @@ Cache::Attempt Cache::try_register(Lock& lock, const Shape& shape, Purpose purpo
   backend_complaint() = nullptr;
   Region* region = new_region(shape);
   if (region == nullptr) {
-    backend_complaint() = "the cache has no memory for its own record";
+    backend_complaint() = kNoRecord;
     return {nullptr, ENOMEM};
   }
   const auto cookie = reinterpret_cast<uintptr_t>(region);

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/sized_struct.hpp"
+#include "base/system.hpp"
 
 using namespace pindown::detail;
 
@@ -23,11 +24,14 @@ struct pindown_uring {
 
   pindown_uring(io_uring* ring, unsigned slots) : ring_(ring), slots_(slots), free_(slots) {
     std::iota(free_.rbegin(), free_.rend(), 0);
+    stranded_.reserve(slots);
+    if (ring_ != nullptr && ring_->ring_fd < 0) fail(EBADF, "the ring has no ordinary descriptor");
     if (ring_ == nullptr) {
       constexpr unsigned kQueueDepth = 64;
       if (const int result = io_uring_queue_init(kQueueDepth, &own_storage_, 0); result < 0) {
         fail(-result, "io_uring_setup: ", errno_text(-result),
-             " (see kernel.io_uring_disabled and the seccomp profile)");
+             result == -ENOMEM ? " (rings count against RLIMIT_MEMLOCK; raise it with ulimit -l)"
+                               : " (see kernel.io_uring_disabled and the seccomp profile)");
       }
       own_ring_.reset(ring_ = &own_storage_);
     }
@@ -39,7 +43,8 @@ struct pindown_uring {
   pindown_uring(const pindown_uring&) = delete;
   pindown_uring& operator=(const pindown_uring&) = delete;
   ~pindown_uring() {
-    if (getpid() == owner_) io_uring_unregister_buffers(ring_);
+    while (getpid() == owner_ && change_table(IORING_UNREGISTER_BUFFERS, nullptr, 0) == -EINTR) {
+    }
   }
 
   [[nodiscard]] io_uring* ring() const { return ring_; }
@@ -86,6 +91,9 @@ struct pindown_uring {
       return refuse(EOPNOTSUPP, "io_uring has no iova");
     if (buffer.iov_len > kLargestBuffer) return refuse(E2BIG, "a fixed buffer is 1 GiB at most");
     std::unique_lock locked(mutex_);
+    for (; !stranded_.empty() && update(stranded_.back(), {}) >= 0; stranded_.pop_back()) {
+      free_.push_back(stranded_.back());
+    }
     if (free_.empty()) return refuse(ENOSPC, "every slot for a fixed buffer is held");
     const uint32_t slot = free_.back();
     free_.pop_back();
@@ -100,24 +108,45 @@ struct pindown_uring {
       handle = reinterpret_cast<void*>(uintptr_t{slot} + 1);
       return 0;
     }
-    give(slot);
-    return result == -EFAULT ? refuse(EFAULT, "io_uring pins only memory that is mapped and writable")
-                             : result;
+    give(slot, free_);
+    return refuse(-result, meaning_of(-result));
+  }
+
+  static const char* meaning_of(int error) {
+    switch (error) {
+      case EFAULT:
+        return "io_uring pins only memory that is mapped and writable, and no shared mapping of a file on "
+               "disk";
+      case EOPNOTSUPP:
+        return "this kernel's io_uring pins no mapping of a file on disk";
+      case EEXIST:
+        return "the ring serves one thread, and it is not this one";
+      case ENOMEM:
+        return "io_uring counts the pins of all of the user's processes, and huge pages whole";
+      default:
+        return nullptr;
+    }
   }
 
   void unpin(uint32_t slot) {
-    update(slot, {nullptr, 0});
+    const bool emptied = update(slot, {}) >= 0;
     if (unpins_lag_) unpins_done_by_ = Clock::now() + std::chrono::milliseconds(1500);
-    give(slot);
+    give(slot, emptied ? free_ : stranded_);
   }
 
   int update(uint32_t slot, iovec buffer) {
-    return io_uring_register_buffers_update_tag(ring_, slot, &buffer, nullptr, 1);
+    const io_uring_rsrc_update2 change{slot, 0, reinterpret_cast<uintptr_t>(&buffer), 0, 1, 0};
+    return change_table(IORING_REGISTER_BUFFERS_UPDATE, &change, sizeof(change));
   }
 
-  void give(uint32_t slot) {
+  // Not through liburing, which names a ring whose descriptor is registered by an index of one thread's.
+  int change_table(unsigned operation, const void* argument, size_t size) {
+    return static_cast<int>(raw_syscall(SYS_io_uring_register, ring_->ring_fd, operation, argument, size));
+  }
+
+  void give(uint32_t slot, std::vector<uint32_t>& to) {
     const std::lock_guard locked(mutex_);
-    free_.push_back(slot);
+    to.push_back(slot);
   }
 
   io_uring own_storage_{};
@@ -129,6 +158,7 @@ struct pindown_uring {
   std::atomic<Clock::time_point> unpins_done_by_;
   std::mutex mutex_;
   std::vector<uint32_t> free_;
+  std::vector<uint32_t> stranded_;  // their unpins failed, so the next pin tries them again
 };
 
 int pindown_uring_create(io_uring* ring, unsigned slots, pindown_uring** uring) {

@@ -136,7 +136,7 @@ TEST_F(Watches, DeviceMappingsAndUnbackedAddressesGoToTheBackendEachTime) {
 
 TEST_F(Watches, ScatteredPiecesLeaveTheCountOfMappingsAlone) {
   const Pages pages(200'000);
-  Cache small(mock.backend(), {.max_regions = 40'000});
+  Cache small(mock.backend(), {.max_bytes = PINDOWN_UNLIMITED, .max_regions = 40'000});
   const size_t before = count_mappings();
   for (size_t page = 0; page < 200'000; page += 2) small.acquire(pages.span(page), kWrite).reset();
   EXPECT_EQ(small.stats().evictions, 60'000U);

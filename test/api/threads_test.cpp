@@ -1,6 +1,5 @@
 // Threads, and the locks of backends and allocators.
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include <atomic>
 #include <latch>
@@ -10,16 +9,6 @@
 
 namespace pindown::test {
 namespace {
-
-// Repeats the work on a thread of its own, for as long as the result lives.
-std::jthread meanwhile(const std::function<void()>& work) {
-  return std::jthread([work](const std::stop_token& stop) {
-    while (!stop.stop_requested()) {
-      work();
-      std::this_thread::yield();
-    }
-  });
-}
 
 using Threads = WithMock;
 
@@ -125,67 +114,6 @@ TEST_F(Threads, MoreThreadsThanLanesAllHit) {
   EXPECT_EQ(cache.stats().hits, kThreads);
   cache.flush();
   EXPECT_EQ(mock.live(), 0U);
-}
-
-using Fork = WithRealPins;
-
-TEST_F(Fork, ChildInheritsNoRegistrationAndCanStartAfresh) {
-  const Pages pages(4);
-  ASSERT_TRUE(fresh(pages.all()));
-  Registration held = cache.acquire(pages.all(), kWrite);
-  in_child([&] {
-    EXPECT_FALSE(kernel_watches(pages.at()));
-    pindown_region* region = nullptr;
-    EXPECT_TRUE(refused(pindown_acquire(cache.get(), pages.at(), 1, 0, &region), ECHILD, "parent"));
-    held.reset();
-    wire::UringWire own_wire;
-    Cache own(own_wire.backend());
-    EXPECT_TRUE(sends_fresh(own, own_wire, pages.all()));
-    EXPECT_TRUE(hits(own, pages.all()));
-    pages.unmap_and_refill(0, 4);
-    EXPECT_TRUE(sends_fresh(own, own_wire, pages.all()));
-    const Cache ended = std::move(cache);
-  });
-  EXPECT_TRUE(fresh(pages.all()));
-  EXPECT_EQ(cache.stats().pins, 1U);
-  syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
-  EXPECT_TRUE(fresh(pages.all()));
-}
-
-TEST_F(Fork, ChildMadeWithoutLibcCanUnmapAndExec) {
-  const Pages pages(4);
-  ASSERT_TRUE(fresh(pages.all()));
-  const auto child = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
-  if (child == 0) _exit(munmap(pages.at(), kPage) == 0 ? execl("/bin/true", "true", nullptr) : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
-  EXPECT_TRUE(hits(cache, pages.all()));
-}
-
-TEST_F(Fork, DuringAnotherThreadsMissLeavesBothProcessesWorking) {
-  std::atomic<size_t> unpins = 0;
-  const auto count = [](void* counter, void*) { ++*static_cast<std::atomic<size_t>*>(counter); };
-  Cache shared({sizeof(pindown_backend), &unpins, [](auto...) { return 0; }, count, nullptr, nullptr, 0, 0});
-  const Pages pages(4);
-  ASSERT_TRUE(fresh(pages.span(0)));
-  const std::jthread missing = meanwhile([&] {
-    shared.acquire(pages.span(2), kWrite).reset();
-    pages.discard(2);
-  });
-  ASSERT_TRUE(eventually([&] { return unpins > 10; }));
-  for (int i = 0; i < 50; ++i) {
-    in_child([&] {
-      unpins = 0;
-      EXPECT_FALSE(hits(shared, pages.span(2)));
-      EXPECT_TRUE(hits(shared, pages.span(2)));
-      EXPECT_EQ(unpins, 0U) << "the child unpinned the parent's region";
-      pages.discard(2);
-      EXPECT_FALSE(hits(shared, pages.span(2)));
-    });
-  }
-  syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
-  EXPECT_TRUE(fresh(pages.span(0)));
 }
 
 }  // namespace

@@ -85,7 +85,7 @@ class MockBackend {
 class WithMock : public testing::Test {
  protected:
   MockBackend mock;
-  Cache cache{mock.backend()};
+  Cache cache{mock.backend(), {.max_bytes = PINDOWN_UNLIMITED}};  // whatever the user may really pin
 };
 
 class WithRealPins : public testing::Test {

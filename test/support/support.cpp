@@ -9,7 +9,6 @@
 #include <atomic>
 #include <cstring>
 #include <fstream>
-#include <thread>
 
 namespace pindown::test {
 namespace {
@@ -89,6 +88,15 @@ std::string in_child(const std::function<void()>& body) {
   close(log);
   EXPECT_EQ(status, 0) << text;
   return text;
+}
+
+std::jthread meanwhile(const std::function<void()>& work) {
+  return std::jthread([work](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      work();
+      std::this_thread::yield();
+    }
+  });
 }
 
 void forbid_system_call(const char* name, int error) {

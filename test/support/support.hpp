@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <functional>
 #include <string>
+#include <thread>
 
 #include "wire/wire.hpp"
 
@@ -53,6 +54,9 @@ testing::AssertionResult refused(int status, int error, const std::string& words
 
 // Runs the body in a forked child, and fails if it does. Returns what the child wrote to stderr.
 std::string in_child(const std::function<void()>& body);
+
+// Repeats the work on a thread of its own, for as long as the result lives.
+std::jthread meanwhile(const std::function<void()>& work);
 
 // These are for children.
 void forbid_system_call(const char* name, int error = EPERM);

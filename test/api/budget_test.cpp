@@ -1,0 +1,101 @@
+// Budgets, and the system's pin limit.
+#include <sched.h>
+
+#include "support/mock_backend.hpp"
+
+namespace pindown::test {
+namespace {
+
+using Budget = WithMock;
+
+TEST_F(Budget, IsOnByDefault) {
+  EXPECT_LE(Cache(mock.backend()).stats().max_bytes, sysconf(_SC_PHYS_PAGES) * kPage / 2);
+  pindown_backend small_device = mock.backend();
+  small_device.max_regions = 1000;
+  Cache one_of_four(small_device, {.local_ranks = 4});
+  EXPECT_EQ(one_of_four.stats().max_regions, 250U);
+  EXPECT_LE(one_of_four.stats().max_bytes, sysconf(_SC_PHYS_PAGES) * kPage / 8);
+}
+
+TEST_F(Budget, EvictsIdleRegionsAndRefusesToPassHeldOnes) {
+  const Pages pages(32);
+  for (const auto& [options, name] : {std::pair{Options{.max_bytes = 4 * kPage}, "PINDOWN_MAX_BYTES"},
+                                      {Options{.max_regions = 4}, "PINDOWN_MAX_REGIONS"}}) {
+    Cache tight(mock.backend(), options);
+    for (size_t page = 0; page < 32; page += 2) hits(tight, pages.span(page));
+    EXPECT_EQ(tight.stats().evictions, 12U);
+    std::vector<Registration> held;
+    for (size_t page = 0; page < 8; page += 2) held.push_back(tight.acquire(pages.span(page), kWrite));
+    pages.discard(0);  // a dead region counts too
+    pindown_region* region = nullptr;
+    EXPECT_TRUE(refused(pindown_acquire(tight.get(), pages.at(20), 1, 0, &region), ENOMEM, name));
+    EXPECT_EQ(mock.peak_bytes(), 4 * kPage);
+  }
+}
+
+TEST_F(Budget, SoftOneRegistersWithoutKeeping) {
+  const Pages pages(8);
+  Cache soft(mock.backend(), {.flags = PINDOWN_SOFT_BUDGET, .max_bytes = 2 * kPage});
+  hits(soft, pages.all());
+  EXPECT_EQ(mock.live(), 0U);
+  EXPECT_STREQ(soft.stats().uncached_reason, "it did not fit in the budget");
+}
+
+TEST_F(Budget, HotSetKeepsHittingBesideAStreamOfHugeBuffers) {
+  constexpr size_t kHuge = 400;
+  const Pages hot(32);
+  const Pages stream(100 * kHuge);
+  Cache tight(mock.backend(), {.max_bytes = 1000 * kPage});
+  for (size_t huge = 0; huge < 100; ++huge) {
+    for (size_t page = 0; page < 32 && huge % 3 == 0; page += 2)
+      EXPECT_EQ(hits(tight, hot.span(page)), huge > 0);
+    hits(tight, stream.span(huge * kHuge, kHuge));
+  }
+  EXPECT_LE(mock.peak_bytes(), 1000 * kPage);
+}
+
+TEST(PinLimit, EvictsIdleRegionsThenFailsNamingTheLimit) {
+  in_child([] {
+    constexpr size_t kLimit = 4 << 20;
+    const size_t piece = kLimit / 8 / kPage;
+    become_unprivileged(kLimit);
+    wire::UringWire wire;
+    EXPECT_EQ(Cache(wire.backend()).stats().max_bytes, kLimit / 4 * 3);
+    Cache cache(wire.backend(), {.max_bytes = PINDOWN_UNLIMITED});
+    const Pages pages(12 * piece);
+    madvise(pages.at(), pages.all().size(), MADV_NOHUGEPAGE);  // io_uring charges a huge page whole
+    for (size_t i = 0; i < 12; ++i) ASSERT_TRUE(sends_fresh(cache, wire, pages.span(i * piece, piece)));
+    EXPECT_GE(cache.stats().evictions, 4U);
+
+    std::vector<Registration> held;
+    std::error_code error;
+    for (size_t i = 0; i < 9 && !error; ++i)
+      held.push_back(cache.acquire(pages.span(i * piece, piece), kWrite, error));
+    EXPECT_TRUE(refused(-error.value(), ENOMEM, "RLIMIT_MEMLOCK is 4194304"));
+    held.clear();
+    cache.flush();
+    EXPECT_EQ(cache.stats().pins, cache.stats().unpins);
+  });
+}
+
+// Root in a rootless container has CAP_IPC_LOCK, but the kernel asks for it in the first user namespace.
+TEST(PinLimit, HoldsInsideAUserNamespace) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitizer's thread keeps a process from changing its namespace";
+  const std::string said = in_child([] {
+    constexpr size_t kLimit = 4 << 20;
+    become_unprivileged(kLimit);
+    if (unshare(CLONE_NEWUSER) != 0) return std::perror("unshare");
+    Uring uring;
+    Cache cache(uring);
+    EXPECT_EQ(cache.stats().max_bytes, kLimit / 4 * 3);
+    const Pages pages(2 * kLimit / kPage);
+    pindown_region* region = nullptr;
+    const int status = pindown_acquire(cache.get(), pages.at(), pages.all().size(), 0, &region);
+    EXPECT_TRUE(refused(status, ENOMEM, "RLIMIT_MEMLOCK is 4194304"));
+    EXPECT_TRUE(refused(status, ENOMEM, "all of the user's processes"));
+  });
+  if (said.starts_with("unshare")) GTEST_SKIP() << said;
+}
+
+}  // namespace
+}  // namespace pindown::test
