@@ -96,26 +96,35 @@ void flush_instructions(uintptr_t address, size_t bytes) {
   __builtin___clear_cache(reinterpret_cast<char*>(address), reinterpret_cast<char*>(address + bytes));
 }
 
-// A page within reach of a one-instruction jump, holding a jump that reaches anywhere. The search goes
-// downwards, away from the stack.
-uintptr_t make_island(uintptr_t site, void* target) {
+bool claim_page(uintptr_t at) {
+  const long page = raw_syscall(SYS_mmap, at, page_size(), PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+  if (static_cast<uintptr_t>(page) == at) return true;
+  if (!is_error(page)) raw_syscall(SYS_munmap, page, page_size());  // the flag is a hint before Linux 4.17
+  return false;
+}
+
+// The search goes both ways, since one large array can fill everything below libc.
+uintptr_t claim_page_near(uintptr_t site) {
   constexpr uintptr_t kStep = 64 << 10;
-  for (uintptr_t at = pages_of(best_island(site), 1).begin; at > kStep && site - at < kReach - kStep;
-       at -= kStep) {
-    const long page = raw_syscall(SYS_mmap, at, page_size(), PROT_READ | PROT_WRITE,
-                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
-    if (is_error(page)) continue;
-    if (static_cast<uintptr_t>(page) != at) {  // the flag is only a hint before Linux 4.17
-      raw_syscall(SYS_munmap, page, page_size());
-      continue;
-    }
-    std::memcpy(reinterpret_cast<void*>(at), kFarJump.data(), sizeof(kFarJump));
-    std::memcpy(reinterpret_cast<void*>(at + sizeof(kFarJump)), &target, sizeof(target));
-    protect(at, PROT_READ | PROT_EXEC);
-    flush_instructions(at, sizeof(kFarJump));
-    return at;
+  const uintptr_t best = pages_of(best_island(site), 1).begin;
+  if (site - best < kReach - kStep && claim_page(best)) return best;
+  const uintptr_t own = pages_of(site, 1).begin;
+  for (uintptr_t distance = kStep; distance < kReach - kStep; distance += kStep) {
+    if (distance + kStep < own && claim_page(own - distance)) return own - distance;
+    if (claim_page(own + distance)) return own + distance;
   }
   fail(ENOMEM, "cannot patch libc: no page is free near it");
+}
+
+// A page within reach of a one-instruction jump, holding a jump that reaches anywhere.
+uintptr_t make_island(uintptr_t site, void* target) {
+  const uintptr_t at = claim_page_near(site);
+  std::memcpy(reinterpret_cast<void*>(at), kFarJump.data(), sizeof(kFarJump));
+  std::memcpy(reinterpret_cast<void*>(at + sizeof(kFarJump)), &target, sizeof(target));
+  protect(at, PROT_READ | PROT_EXEC);
+  flush_instructions(at, sizeof(kFarJump));
+  return at;
 }
 
 }  // namespace

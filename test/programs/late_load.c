@@ -41,6 +41,9 @@ static int pin(void* context, void* addr, size_t length, uint64_t iova, unsigned
 static void unpin(void* context, void* handle) { (void)context, (void)handle; }
 
 int main(int argc, char** argv) {
+  /* A large array fills the addresses below libc, where the hooks would like a page. */
+  const size_t array = (size_t)3 << 30;
+  require(mmap(NULL, array, PROT_NONE, ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED, "no array");
   pthread_t threads[2];
   for (int i = 0; i < 2; ++i) pthread_create(&threads[i], NULL, churn, NULL);
   void* libraries[8];

@@ -41,7 +41,7 @@ class Surroundings(Case):
 
     def test_loads_late_and_twice(self):
         library = BUILD / "lib/libpindown.so.0"
-        self.call(PROGRAMS / "late_load", library)
+        self.assertEqual(self.call(PROGRAMS / "late_load", library).stderr, "")
         self.call(PROGRAMS / "late_load", library, shutil.copy(library, self.folder))
 
     def test_exports_nothing_but_its_own_names(self):
