@@ -3,6 +3,7 @@ add_library(pindown_objects OBJECT
   base/arena.cpp
   base/error.cpp
   base/range.cpp
+  base/reservation.cpp
   base/system.cpp
   notify/entry_patch.cpp
   notify/hooks.cpp
@@ -17,6 +18,7 @@ add_library(pindown_objects OBJECT
   rcache/budget.cpp
   rcache/cache.cpp
   rcache/cache_api.cpp
+  rcache/cache_evict.cpp
   rcache/cache_miss.cpp
   rcache/cache_reclaim.cpp
   rcache/holds.cpp

@@ -8,11 +8,14 @@
 #include "base/error.hpp"
 #include "base/range.hpp"
 #include "base/system.hpp"
+#include "rcache/offer.hpp"
 
 namespace pindown::detail {
 namespace {
 
-constexpr uint64_t kMostAutomaticRegions = uint64_t{1} << 22;
+// The other offers are for regions that are held beyond a soft budget.
+constexpr uint64_t kMostRegions = 4'000'000;
+static_assert(kMostRegions < Offer::kMost);
 
 // The kernel asks for the capability in the first user namespace, so a rootless container's root lacks it.
 bool exempt_from_pin_limit() {
@@ -46,8 +49,9 @@ Budget::Budget(const pindown_options& settings, uint64_t backend_regions)
     bytes = {std::max<uint64_t>(automatic_bytes(settings.local_ranks), 1), false};
   if (regions.most == PINDOWN_AUTO) {
     const uint64_t share = backend_regions != 0 ? backend_regions / settings.local_ranks : UINT64_MAX;
-    regions = {std::clamp<uint64_t>(share, 1, kMostAutomaticRegions), false};
+    regions = {std::max<uint64_t>(share, 1), false};
   }
+  if (regions.most > kMostRegions) regions = {kMostRegions, false};
 }
 
 uint64_t cgroup_memory_limit(const std::string& membership, const std::string& mount) {

@@ -98,10 +98,10 @@ bool Cache::consistent() {
   uint64_t bytes = 0;
   tree_.for_each_overlap(kAllAddresses, [&](const IntervalNode& node) {
     const auto& region = static_cast<const Region&>(node);
-    const Offer* hint = table_.find(region.begin).offer();
+    const Offer& hint = table_.find(region.begin);
     if (region.state == State::live) {
       ++live;
-      agree = agree && !region.offer->withdrawn() && hint != nullptr && !hint->withdrawn();
+      agree = agree && !region.offer->withdrawn() && hint.region().state == State::live;
     } else {
       agree = agree && region.state == State::pending && region.offer->withdrawn();
     }
@@ -128,9 +128,9 @@ void Cache::destroy() noexcept {
   owned_subscription_.reset();
 
   for (Region& region : dead_) {
-    if (!region.inherited) backend_.unpin(backend_.context, region.offer->handle);
-    region.offer->handle = nullptr;
-    region.offer->lkey = region.rkey = 0;
+    if (!region.inherited) backend_.unpin(backend_.context, region.offer->handle());
+    region.offer->handle() = nullptr;
+    region.offer->keys() = {};
     holds_after_end_ += holds_.usage(region).holds;
   }
   holds_.close();

@@ -1,5 +1,5 @@
 // The registration cache. The hit and the release are here. cache_miss.cpp has the way in for regions,
-// cache_reclaim.cpp the ways out, and cache.cpp the cache's own life.
+// cache_reclaim.cpp the way out, cache_evict.cpp the choice of which go, and cache.cpp the cache's own life.
 #pragma once
 
 #include <mutex>
@@ -20,21 +20,13 @@ class Cache final : private Subscriber {
   static Cache* create(const pindown_backend& backend, const pindown_options& settings);
   void destroy() noexcept;
 
-  // A held region, if any. The caller releases one that does not serve, which keeps calls out of the hit.
-  struct Candidate {
-    Offer* offer = nullptr;
-    bool serves = false;
-  };
-
-  // The fast path.
-  [[gnu::always_inline]] Candidate hit(uintptr_t address, size_t length, uint64_t delta,
-                                       unsigned access) noexcept {
+  // The fast path. If it fails, the caller releases `held`, which keeps calls out of the hit.
+  [[gnu::always_inline]] bool hit(const Use& use, pindown_region*& held) noexcept {
     // The gate's load pairs with its store in catch_up, after the changed regions have ended.
     const uint64_t changes = counter_.load(std::memory_order_acquire)->load(std::memory_order_acquire);
     if (changes != gate_.load(std::memory_order_acquire)) [[unlikely]]
-      return {};
-    const PageTable::Hint hint = table_.find(address);
-    return hold(hint.offer(), hint.id(), address, length, delta, access);
+      return held = nullptr, false;
+    return hold(table_.find(use.address), use, held);
   }
 
   // Everything else, errors included. Throws.
@@ -42,9 +34,9 @@ class Cache final : private Subscriber {
 
   [[gnu::always_inline]] void release(Offer& offer) noexcept {
     const Lane& lane = holds_.own_lane();
-    if (offer.id >= lane.size) [[unlikely]]
+    if (!lane.covers(offer)) [[unlikely]]
       return release_locked(offer.region());
-    lane.tallies[offer.id].give();
+    lane.tally(offer).give();
     if (offer.withdrawn()) [[unlikely]]
       bury_if_idle(offer.region());
   }
@@ -70,21 +62,17 @@ class Cache final : private Subscriber {
   ~Cache() = default;
 
   // Counts first and checks afterwards: a region that is still on offer cannot then be reclaimed.
-  [[gnu::always_inline]] Candidate hold(Offer* offer, uint32_t id, uintptr_t address, size_t length,
-                                        uint64_t delta, unsigned access) noexcept {
+  [[gnu::always_inline]] bool hold(Offer& offer, const Use& use, pindown_region*& held) noexcept {
     Lane& lane = holds_.own_lane();
-    if (offer == nullptr || id >= lane.size) [[unlikely]]
-      return {};
-    lane.tallies[id].take();
-    if (!offer->grants(access)) [[unlikely]]
-      return {offer};
-    size_t size = size_t{offer->units} << Offer::kUnitBits;
-    if (delta != 0) size = offer->region().delta == delta ? offer->region().range().size() : 0;
-    const size_t offset = address - offer->begin;
-    if (offset >= size || length - 1 >= size - offset) [[unlikely]]
-      return {offer};
+    if (!lane.covers(offer)) [[unlikely]]
+      return held = nullptr, false;
+    held = &offer;
+    lane.tally(offer).take();
+    if (!offer.serves(use)) [[unlikely]] {
+      if (!offer.region().serves(use)) return false;
+    }
     lane.hits = lane.hits + 1;
-    return {offer, true};
+    return true;
   }
 
   // cache.cpp
@@ -110,6 +98,12 @@ class Cache final : private Subscriber {
   int pin(Region& region, bool may_evict);
   void keep(Region& region) noexcept;
 
+  // cache_evict.cpp
+  [[nodiscard]] bool fits(size_t bytes) const noexcept;
+  bool make_room(Lock& lock, size_t bytes);
+  [[nodiscard]] uint32_t lives_for_a_use(const Region& region) const noexcept;
+  bool evict(uint64_t bytes, uint64_t regions, size_t most_held = SIZE_MAX) noexcept;
+
   // cache_reclaim.cpp
   void on_change(Range range) noexcept override;
   [[nodiscard]] bool needs(Range range) const noexcept override {
@@ -119,10 +113,6 @@ class Cache final : private Subscriber {
   void end(Region& region) noexcept;
   template <typename Choose>
   size_t end_overlapping(Range range, Choose choose) noexcept;
-  [[nodiscard]] bool fits(size_t bytes) const noexcept;
-  bool make_room(Lock& lock, size_t bytes);
-  [[nodiscard]] uint32_t lives_for_a_use(const Region& region) const noexcept;
-  bool evict(uint64_t bytes, uint64_t regions) noexcept;
   void reap(Lock& lock) noexcept;
   void unpin(Lock& lock, RegionList& idle) noexcept;
   void recycle(Region& region) noexcept;
@@ -131,22 +121,15 @@ class Cache final : private Subscriber {
   void bury_if_idle(Region& region) noexcept;
   void bury_if_idle(Lock& lock, Region& region) noexcept;
 
-  // What hits read. It changes only when the counter moves.
-  std::atomic<const Subscription::Counter*> counter_{};
-  std::atomic<uint64_t> gate_{kClosed};  // equal to seen_, or closed if hits must probe first
-  std::atomic<uint64_t> seen_{kClosed};  // the counter's value at the last drain
-  std::atomic<Subscription*> subscription_{};
   const pindown_backend backend_;
   const pindown_options settings_;
   const Budget budget_;
-  Arena arena_;
-  Holds holds_{arena_};
-  PageTable table_{arena_};
 
   // Never held around the backend or malloc.
-  alignas(128) std::mutex mutex_;
-  IntervalTree tree_;
+  std::mutex mutex_;
+  Arena arena_;
   RegionPool regions_{arena_};
+  IntervalTree tree_;
   RegionList clock_;  // live regions; the hand is at the front
   RegionList ended_;  // empty whenever the lock is free: reap sorts them into dead and unpinned
   RegionList dead_;
@@ -156,6 +139,14 @@ class Cache final : private Subscriber {
   bool disowned_ = false;         // the regions are known to be a parent's
   uint64_t holds_after_end_ = 0;  // not 0 only in a destroyed cache
   std::unique_ptr<ProgressThread> progress_thread_;
+
+  // What hits read. It changes only when the counter moves.
+  alignas(128) std::atomic<const Subscription::Counter*> counter_{};
+  std::atomic<uint64_t> gate_{kClosed};  // equal to seen_, or closed if hits must probe first
+  std::atomic<uint64_t> seen_{kClosed};  // the counter's value at the last drain
+  std::atomic<Subscription*> subscription_{};
+  PageTable table_{regions_.offers().data()};
+  Holds holds_{arena_};
 };
 
 template <typename Choose>

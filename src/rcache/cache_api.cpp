@@ -11,11 +11,11 @@ namespace {
 int acquire_request(pindown_cache* cache, const Request& request, pindown_region** region) {
   return c_boundary([&] {
     pindown_region*& result = result_slot(region);
-    result = wrap(checked(cache).acquire(request)->offer);
+    result = checked(cache).acquire(request)->offer;
   });
 }
 
-// `*region` is the candidate that the fast path held and could not use.
+// `*region` is what the fast path held and could not use.
 [[gnu::noinline]] int acquire_slowly(pindown_cache* cache, const void* addr, size_t length, unsigned access,
                                      pindown_region** region, uint64_t delta) {
   if (cache != nullptr && region != nullptr) pindown_release(cache, *region);
@@ -26,10 +26,7 @@ int acquire_request(pindown_cache* cache, const Request& request, pindown_region
 [[gnu::always_inline]] inline int acquire(pindown_cache* cache, const void* addr, size_t length,
                                           uint64_t delta, unsigned access, pindown_region** region) {
   if (cache != nullptr && region != nullptr) [[likely]] {
-    const Cache::Candidate found =
-        unwrap(cache)->hit(reinterpret_cast<uintptr_t>(addr), length, delta, access);
-    *region = wrap(found.offer);
-    if (found.serves) [[likely]]
+    if (unwrap(cache)->hit({reinterpret_cast<uintptr_t>(addr), length, delta, access}, *region)) [[likely]]
       return 0;
   }
   return acquire_slowly(cache, addr, length, access, region, delta);
@@ -63,15 +60,15 @@ void pindown_release(pindown_cache* cache, pindown_region* region) {
 }
 
 void* pindown_region_handle(const pindown_region* region) {
-  return region != nullptr ? unwrap(region)->handle : nullptr;
+  return region != nullptr ? unwrap(region)->handle() : nullptr;
 }
 
 uint32_t pindown_region_lkey(const pindown_region* region) {
-  return region != nullptr ? unwrap(region)->lkey : 0;
+  return region != nullptr ? unwrap(region)->keys().lkey : 0;
 }
 
 uint32_t pindown_region_rkey(const pindown_region* region) {
-  return region != nullptr ? unwrap(region)->region().rkey : 0;
+  return region != nullptr ? unwrap(region)->keys().rkey : 0;
 }
 
 void* pindown_region_addr(const pindown_region* region) { return shape_of(region).range.pointer(); }

@@ -14,10 +14,8 @@ constexpr const char* kNoRecord = "the cache has no memory for its own record";
 bool out_of_room(int error) { return error == ENOMEM || error == ENOSPC; }
 
 auto serving(const Shape& wanted) {
-  return [&wanted](const IntervalNode& node) {
-    const auto& region = static_cast<const Region&>(node);
-    return region.offer->grants(wanted.access) && region.delta == wanted.delta;
-  };
+  return
+      [use = wanted.use()](const IntervalNode& node) { return static_cast<const Region&>(node).serves(use); };
 }
 
 [[noreturn]] void report_backend_error(const Request& request, int error, const char* unkept) {
@@ -43,7 +41,7 @@ Region* Cache::acquire(const Request& request) {
   Lock lock = enter();
   Region* region = trusted ? hit_with_lock(wanted) : nullptr;
   if (region == nullptr) region = miss(lock, wanted, request, trusted);
-  holds_.widen_own_lane(regions_.ids());
+  holds_.widen_own_lane(regions_.offers());
   return region;
 }
 
@@ -63,17 +61,12 @@ Region* Cache::hit_without_lock(const Shape& wanted) noexcept {
   if (subscription().counter().load(std::memory_order_acquire) != seen_.load(std::memory_order_acquire)) {
     return nullptr;
   }
-  const Range range = wanted.range;
-  const Offer* hint = table_.find(range.begin).offer();
-  Region* region = hint != nullptr ? &hint->region() : nullptr;
-  if (region == nullptr || !region->range().contains(range) || !serving(wanted)(*region)) {
-    region = static_cast<Region*>(tree_.find_container(range, kSteps, serving(wanted)));
-  }
-  if (region == nullptr) return nullptr;
-  const Candidate candidate =
-      hold(region->offer, region->offer->id, range.begin, range.size(), wanted.delta, wanted.access);
-  if (candidate.serves) return region;
-  if (candidate.offer != nullptr) release(*candidate.offer);
+  Region* region = &table_.find(wanted.range.begin).region();
+  if (!region->serves(wanted.use()))
+    region = static_cast<Region*>(tree_.find_container(wanted.range, kSteps, serving(wanted)));
+  pindown_region* held = nullptr;
+  if (region == nullptr || hold(*region->offer, wanted.use(), held)) return region;
+  if (held != nullptr) release(*region->offer);
   return nullptr;
 }
 
@@ -183,10 +176,7 @@ Region* Cache::new_region(const Shape& shape) noexcept {
   region->end = shape.range.end;
   region->delta = shape.delta;
   region->access = shape.access;
-  region->offer->begin = shape.range.begin;
-  region->offer->units =
-      shape.delta == 0 ? std::min<size_t>(shape.range.size() >> Offer::kUnitBits, UINT32_MAX) : 0;
-  region->offer->lkey = region->rkey = 0;
+  region->offer->keys() = {};
   region->inherited = false;
   region->state = State::passing;
   ++region->locked_holds;
@@ -203,7 +193,7 @@ int Cache::pin(Region& region, bool may_evict) {
     backend_complaint() = nullptr;
     const int error = std::abs(c_boundary([&] {  // a backend in C++ may throw
       return backend_.pin(backend_.context, shape.range.pointer(), shape.range.size(),
-                          shape.range.begin + shape.delta, shape.access, &offer.handle);
+                          shape.range.begin + shape.delta, shape.access, &offer.handle());
     }));
     if (error == 0) break;
     if (!may_evict || !out_of_room(error)) return error;
@@ -215,7 +205,8 @@ int Cache::pin(Region& region, bool may_evict) {
     while (unpinning_ > 0 && stats_.unpins == unpins) nap(lock);
     if (stats_.unpins == unpins) return error;
   }
-  if (backend_.keys != nullptr) backend_.keys(backend_.context, offer.handle, &offer.lkey, &region.rkey);
+  if (backend_.keys != nullptr)
+    backend_.keys(backend_.context, offer.handle(), &offer.keys().lkey, &offer.keys().rkey);
   return 0;
 }
 
@@ -228,7 +219,7 @@ void Cache::keep(Region& region) noexcept {
   region.lives = static_cast<uint8_t>(lives_for_a_use(region) - 1);
   region.hits_seen = holds_.usage(region).hits;
   clock_.push_back(region);
-  region.offer->access.store(static_cast<int32_t>(shape.access), std::memory_order_release);
+  region.offer->open(shape);
   table_.publish(region, shape.range);
 }
 

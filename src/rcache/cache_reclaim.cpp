@@ -29,7 +29,7 @@ void Cache::end(Region& region) noexcept {
     region.state = State::passing;
     return;
   }
-  region.offer->access.store(Offer::kWithdrawn, std::memory_order_relaxed);
+  region.offer->withdraw();
   region.state = State::dead;
   ended_.splice(ended_.end(), clock_, clock_.iterator_to(region));
   table_.withdraw(region);
@@ -60,7 +60,7 @@ void Cache::unpin(Lock& lock, RegionList& idle) noexcept {
   ++unpinning_;
   lock.unlock();
   for (const Region& region : idle) {
-    if (!region.inherited) backend_.unpin(backend_.context, region.offer->handle);
+    if (!region.inherited) backend_.unpin(backend_.context, region.offer->handle());
   }
   lock.lock();
   --unpinning_;
@@ -85,76 +85,12 @@ void Cache::nap(Lock& lock) {
   lock.lock();
 }
 
-bool Cache::fits(size_t bytes) const noexcept {
-  return stats_.regions < budget_.regions.most && stats_.bytes <= budget_.bytes.most &&
-         bytes <= budget_.bytes.most - stats_.bytes;
-}
-
-bool Cache::make_room(Lock& lock, size_t bytes) {
-  const auto over = [](uint64_t used, uint64_t most) { return used > most ? used - most : 0; };
-  const bool hopeless = bytes > budget_.bytes.most;  // then only a hard limit on regions needs room
-  if (hopeless && (budget_.bytes.hard || !budget_.regions.hard)) return false;
-  while (hopeless ? stats_.regions >= budget_.regions.most : !fits(bytes)) {
-    const uint64_t excess = hopeless ? 0 : over(stats_.bytes, budget_.bytes.most - bytes);
-    if (evict(excess, over(stats_.regions + 1, budget_.regions.most))) {
-      reap(lock);
-    } else if (unpinning_ > 0 && (budget_.bytes.hard || budget_.regions.hard)) {
-      nap(lock);  // another thread is about to make room
-    } else {
-      return false;
-    }
-  }
-  return !hopeless;
-}
-
-// Evicting a region that is small beside the budget frees little, so a stream of large ones should not.
-uint32_t Cache::lives_for_a_use(const Region& region) const noexcept {
-  constexpr uint64_t kSmallShare = 64;
-  return region.range().size() <= budget_.bytes.most / kSmallShare ? 5 : 1;
-}
-
-// A clock whose regions earn lives by their hits. Returns whether it ended any.
-bool Cache::evict(uint64_t bytes, uint64_t regions) noexcept {
-  constexpr uint32_t kMostLives = 8;
-  uint64_t freed_bytes = 0;
-  uint64_t freed_regions = 0;
-  size_t patience = clock_.size() * (kMostLives + 1);  // hits could otherwise renew lives for ever
-  for (size_t held_in_a_row = 0;
-       (freed_bytes < bytes || freed_regions < regions) && held_in_a_row < clock_.size();) {
-    Region& region = clock_.front();
-    const Holds::Usage usage = holds_.usage(region);
-    held_in_a_row = usage.holds != 0 ? held_in_a_row + 1 : 0;
-    if (usage.holds == 0) {
-      const uint32_t hits = std::min(usage.hits - std::exchange(region.hits_seen, usage.hits), kMostLives);
-      const uint32_t lives = std::min(region.lives + hits * lives_for_a_use(region), kMostLives);
-      if (lives == 0 || patience == 0) {
-        freed_bytes += region.range().size();
-        ++freed_regions;
-        end(region);
-        continue;
-      }
-      region.lives = static_cast<uint8_t>(lives - 1);
-      --patience;
-    }
-    clock_.splice(clock_.end(), clock_, clock_.begin());
-  }
-  stats_.evictions += freed_regions;
-  return freed_regions > 0;
-}
-
 void Cache::flush(Range range, std::optional<uint64_t> delta) {
   Lock lock = enter();
   end_overlapping(range, [&](const Region& region) { return !delta || region.delta == *delta; });
   reap(lock);
   subscription().unwatch(range, 0, *this);  // what is left of mappings that were partly unmapped
   while (unpinning_ > 0) nap(lock);
-}
-
-bool Cache::evict_one() {
-  Lock lock = enter();
-  const bool evicted = evict(0, 1);
-  reap(lock);
-  return evicted;
 }
 
 void Cache::release_locked(Region& region) noexcept {
@@ -166,7 +102,7 @@ void Cache::release_locked(Region& region) noexcept {
     if (last) delete this;
     return;
   }
-  holds_.widen_own_lane(regions_.ids());
+  holds_.widen_own_lane(regions_.offers());
   --region.locked_holds;
   bury_if_idle(lock, region);
 }

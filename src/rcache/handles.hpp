@@ -7,9 +7,8 @@
 namespace pindown::detail {
 
 inline Cache* unwrap(pindown_cache* cache) { return reinterpret_cast<Cache*>(cache); }
-inline Offer* unwrap(pindown_region* region) { return reinterpret_cast<Offer*>(region); }
-inline const Offer* unwrap(const pindown_region* region) { return reinterpret_cast<const Offer*>(region); }
-inline pindown_region* wrap(Offer* offer) { return reinterpret_cast<pindown_region*>(offer); }
+inline Offer* unwrap(pindown_region* region) { return static_cast<Offer*>(region); }
+inline const Offer* unwrap(const pindown_region* region) { return static_cast<const Offer*>(region); }
 
 inline Cache& checked(pindown_cache* cache) {
   require(cache, "the cache");

@@ -5,7 +5,6 @@
 
 #include <bit>
 #include <chrono>
-#include <span>
 #include <thread>
 
 #include "base/system.hpp"
@@ -47,22 +46,26 @@ void Holds::enrol_thread() noexcept {
   }
 }
 
-void Holds::widen_own_lane(uint32_t ids) noexcept {
+void Holds::widen_own_lane(std::span<const Offer> offers) noexcept {
   Lane& lane = own_lane();
-  if (lane_offset == 0 || lane.size >= ids) return;
-  const uint32_t size = std::bit_ceil(std::max(ids, 64U));
-  auto* tallies = static_cast<Tally*>(arena_.allocate(size * sizeof(Tally), alignof(Lane)));
-  if (tallies == nullptr) return;
-  for (uint32_t id = 0; id < lane.size; ++id) {
+  if (lane_offset == 0 || lane.covers(offers.back())) return;
+  // A load waits for an earlier store to the same place in another page, so tallies lie askew of offers.
+  constexpr size_t kSkew = 4 * alignof(Lane);
+  const size_t bytes = std::bit_ceil(std::max(offers.size_bytes(), kSkew));
+  const auto memory = reinterpret_cast<uintptr_t>(arena_.allocate(kSkew + bytes, 2 * kSkew));
+  if (memory == 0) return;
+  const auto first = reinterpret_cast<uintptr_t>(offers.data());
+  const Lane wider{memory + kSkew - first, first + bytes, {}};
+  for (const Offer* offer = offers.data(); lane.covers(*offer); ++offer) {
     // Skipping zeroes leaves untouched the pages of a thread that uses few regions.
-    if (const uint32_t taken = lane.tallies[id].taken)
-      tallies[id].taken.store(taken, std::memory_order_relaxed);
-    if (const uint32_t given = lane.tallies[id].given)
-      tallies[id].given.store(given, std::memory_order_relaxed);
+    for (const auto count : {&Tally::taken, &Tally::given}) {
+      if (const uint32_t value = lane.tally(*offer).*count)
+        (wider.tally(*offer).*count).store(value, std::memory_order_relaxed);
+    }
   }
-  if (lane.size == 0) in_use_[used_++] = &lane;
-  lane.tallies = tallies;
-  lane.size = size;
+  if (lane.limit == 0) in_use_[used_++] = &lane;
+  lane.distance = wider.distance;
+  lane.limit = wider.limit;
 }
 
 void Holds::barrier() noexcept {
@@ -75,12 +78,12 @@ void Holds::barrier() noexcept {
 
 Holds::Usage Holds::usage(const Region& region) const noexcept {
   Usage usage{region.locked_holds, 0};
-  const uint32_t id = region.offer->id;
   for (const Lane* lane : std::span(in_use_).first(used_)) {
-    if (id >= lane->size) continue;
+    if (!lane->covers(*region.offer)) continue;
+    const Tally& tally = lane->tally(*region.offer);
     // In this order, so that a hit which takes and gives back is never seen as only giving.
-    const uint32_t given = lane->tallies[id].given.load(std::memory_order_acquire);
-    const uint32_t taken = lane->tallies[id].taken.load(std::memory_order_relaxed);
+    const uint32_t given = tally.given.load(std::memory_order_acquire);
+    const uint32_t taken = tally.taken.load(std::memory_order_relaxed);
     usage.holds += taken - given;
     usage.hits += taken;
   }
@@ -94,7 +97,7 @@ uint64_t Holds::hits() const noexcept {
 }
 
 void Holds::close() noexcept {
-  for (Lane* lane : std::span(in_use_).first(used_)) lane->size = 0;
+  for (Lane* lane : std::span(in_use_).first(used_)) lane->limit = 0;
 }
 
 }  // namespace pindown::detail

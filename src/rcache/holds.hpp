@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "base/arena.hpp"
 #include "rcache/region.hpp"
@@ -27,9 +28,16 @@ struct Tally {
   }
 };
 
+// Its tallies lie as the offers do, a fixed distance away.
 struct alignas(128) Lane {
-  Tally* tallies = nullptr;  // by region id
-  uint32_t size = 0;
+  static_assert(sizeof(Tally) == sizeof(Offer));
+  [[nodiscard]] bool covers(const Offer& offer) const { return reinterpret_cast<uintptr_t>(&offer) < limit; }
+  [[nodiscard]] Tally& tally(const Offer& offer) const {
+    return *reinterpret_cast<Tally*>(reinterpret_cast<uintptr_t>(&offer) + distance);
+  }
+
+  uintptr_t distance = 0;
+  uintptr_t limit = 0;
   Relaxed<uint64_t> hits;
 };
 
@@ -51,8 +59,8 @@ class Holds {
 
   // The rest needs the cache's lock.
 
-  // Makes the calling thread's lane cover this many ids, if it can.
-  void widen_own_lane(uint32_t ids) noexcept;
+  // Makes the calling thread's lane cover these, which are all of the cache's, if it can.
+  void widen_own_lane(std::span<const Offer> offers) noexcept;
   // Call between ending regions' offers and trusting their usage.
   void barrier() noexcept;
 

@@ -24,12 +24,12 @@ struct NodeTraits {
 };
 using Algorithms = boost::intrusive::rbtree_algorithms<NodeTraits>;
 
-uintptr_t highest_end_of(const IntervalNode& node) {
-  uintptr_t highest = node.end;
-  for (const IntervalNode* child : {NodeTraits::get_left(&node), NodeTraits::get_right(&node)}) {
-    if (child != nullptr) highest = std::max<uintptr_t>(highest, child->highest_end);
-  }
-  return highest;
+[[gnu::always_inline]] inline uintptr_t highest_end_of(const IntervalNode& node) {
+  const auto below = [](const IntervalNode* child) -> uintptr_t {
+    return child != nullptr ? uintptr_t{child->highest_end} : 0;
+  };
+  return std::max<uintptr_t>(
+      node.end, std::max(below(NodeTraits::get_left(&node)), below(NodeTraits::get_right(&node))));
 }
 
 void recompute(IntervalNode* node) {
@@ -79,9 +79,8 @@ void IntervalTree::erase(IntervalNode& node) noexcept {
 void IntervalTree::repair_from(IntervalNode* node) noexcept {
   for (const IntervalNode* done = nullptr; node != &header_;
        done = node, node = NodeTraits::get_parent(node)) {
-    for (IntervalNode* child : {NodeTraits::get_left(node), NodeTraits::get_right(node)}) {
-      if (child != done) recompute(child);
-    }
+    if (IntervalNode* left = NodeTraits::get_left(node); left != done) recompute(left);
+    if (IntervalNode* right = NodeTraits::get_right(node); right != done) recompute(right);
     recompute(node);
   }
 }

@@ -4,10 +4,10 @@
 
 namespace pindown::detail {
 
-void PageTable::set(const Level& level, Entry& entry, uintptr_t value) {
+void PageTable::set(const Level& level, Entry& entry, Value value) {
   if (entry.load(std::memory_order_relaxed) == 0) ++level.used;
   if (value == 0) --level.used;
-  entry.store(value, std::memory_order_release);
+  entry.store(static_cast<int32_t>(value), std::memory_order_release);
 }
 
 template <typename Visit>
@@ -19,40 +19,48 @@ void PageTable::for_each_entry(const Level& level, Range part, Visit visit) {
   }
 }
 
-PageTable::Node* PageTable::new_node(size_t depth) noexcept {
-  if (Node*& reused = free_nodes_[depth]; reused != nullptr) return std::exchange(reused, reused->next_free);
-  return static_cast<Node*>(arena_.allocate(sizeof(Node) + kEntries[depth] * sizeof(Entry), alignof(Node)));
+// 0 if there is no memory.
+PageTable::Value PageTable::new_node(size_t depth) noexcept {
+  if (int32_t& reused = free_nodes_[depth]; reused != 0) return std::exchange(reused, node(reused).next_free);
+  const size_t entries_at = node_bytes_used_ + sizeof(Node);
+  const size_t end = entries_at + kEntries[depth] * sizeof(Entry);
+  if (end > node_bytes_open_) {
+    if (!nodes_.open_step(node_bytes_open_)) return 0;
+    node_bytes_open_ += Reservation::kStep;
+  }
+  node_bytes_used_ = end;
+  return -static_cast<Value>((kNodeBytes - entries_at) / sizeof(Entry));
 }
 
 void PageTable::publish(const Level& level, const Region& region, Range part) noexcept {
-  const auto own = Hint::of(*region.offer).word;
-  for_each_entry(level, part, [&](Entry& entry, uintptr_t value, Range span) {
+  const Value own = region.offer - offers_;
+  for_each_entry(level, part, [&](Entry& entry, Value value, Range span) {
     if (value == own) return;
     if (value == 0) return set(level, entry, own);
-    if (is_node(value)) return publish(level.below(node(value)), region, part.intersection(span));
-    const Region& rival = Hint{value}.offer()->region();
+    if (is_node(value)) return publish(below(level, value), region, part.intersection(span));
+    const Region& rival = offers_[value].region();
     if (!rival.range().overlaps(span)) return;
     // At the last level both always contain the span.
     if (rival.range().contains(span) && region.range().contains(span)) {
       // Hits look up their first byte, so the region that reaches furthest serves most of them.
       if (region.end >= rival.end) set(level, entry, own);
-    } else if (Node* split = new_node(level.depth + 1)) {
-      publish(level.below(*split), rival, rival.range().intersection(span));
-      publish(level.below(*split), region, region.range().intersection(span));
-      set(level, entry, reinterpret_cast<uintptr_t>(split) + 1);
+    } else if (const Value split = new_node(level.depth + 1)) {
+      publish(below(level, split), rival, rival.range().intersection(span));
+      publish(below(level, split), region, region.range().intersection(span));
+      set(level, entry, split);
     }
   });
 }
 
 void PageTable::withdraw(const Level& level, const Region& region, Range part) noexcept {
-  for_each_entry(level, part, [&](Entry& entry, uintptr_t value, Range span) {
-    if (value == Hint::of(*region.offer).word) set(level, entry, 0);
+  for_each_entry(level, part, [&](Entry& entry, Value value, Range span) {
+    if (value == region.offer - offers_) set(level, entry, 0);
     if (!is_node(value)) return;
     Node& child = node(value);
-    withdraw(level.below(child), region, part.intersection(span));
+    withdraw(below(level, value), region, part.intersection(span));
     if (child.used > 0) return;
     set(level, entry, 0);
-    child.next_free = std::exchange(free_nodes_[level.depth + 1], &child);
+    child.next_free = std::exchange(free_nodes_[level.depth + 1], static_cast<int32_t>(value));
   });
 }
 

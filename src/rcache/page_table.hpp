@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "base/arena.hpp"
+#include "base/reservation.hpp"
 #include "rcache/region.hpp"
 
 namespace pindown::detail {
@@ -13,90 +13,79 @@ namespace pindown::detail {
 // want different parts of it, so neither a huge region nor a lone one costs anything for each page.
 class PageTable {
  public:
-  explicit PageTable(Arena& arena) : arena_(arena) {}
+  explicit PageTable(Offer* offers) : offers_(offers) {}
 
-  // An offer, with its id in the same word. A hit can then fetch the offer and its tally at once.
-  struct Hint {
-    // Offers are aligned to 32 bytes and lie below 2^48, and bit 0 marks a node. That leaves 20 bits.
-    static constexpr int kIdBits = 20;
-    static_assert(sizeof(uintptr_t) == 8);
-    static Hint of(const Offer& offer) {
-      return {reinterpret_cast<uintptr_t>(&offer) >> 4 | uintptr_t{offer.id} << (64 - kIdBits)};
+  // Offer 0 if there is no hint. Needs no lock. The loads pair with the stores in `set`.
+  [[nodiscard]] Offer& find(uintptr_t address) const noexcept {
+    Value entry = root_[index_at<0>(address)].load(std::memory_order_acquire);
+    if (is_node(entry)) [[likely]] {
+      const Entry* const nodes = nodes_end();
+      entry = nodes[entry + index_at<1>(address)].load(std::memory_order_acquire);
+      if (is_node(entry)) [[likely]]
+        entry = nodes[entry + index_at<2>(address)].load(std::memory_order_acquire);
+      if (is_node(entry)) [[unlikely]]
+        entry = nodes[entry + index_at<3>(address)].load(std::memory_order_acquire);
     }
-    [[nodiscard]] Offer* offer() const { return reinterpret_cast<Offer*>(word << kIdBits >> (kIdBits - 4)); }
-    [[nodiscard]] uint32_t id() const { return word >> (64 - kIdBits); }
-    uintptr_t word;
-  };
-
-  // Needs no lock. The loads pair with the stores in `set`.
-  [[nodiscard]] Hint find(uintptr_t address) const noexcept {
-    uintptr_t entry = root_[index_at<0>(address)].load(std::memory_order_acquire);
-    if (is_node(entry)) [[likely]]
-      entry = descend<1>(entry, address);
-    if (is_node(entry)) [[likely]]
-      entry = descend<2>(entry, address);
-    if (is_node(entry)) [[unlikely]]
-      entry = descend<3>(entry, address);
-    return Hint{entry};
+    return offers_[entry];
   }
 
   // Callers of these take turns. `part` limits which entries are visited.
-  void publish(const Region& region, Range part) noexcept {
-    if (has_room_for(region)) publish(root(), region, part);
-  }
-  void withdraw(const Region& region) noexcept {
-    if (has_room_for(region)) withdraw(root(), region, region.range());
-  }
+  void publish(const Region& region, Range part) noexcept { publish(root(), region, part); }
+  void withdraw(const Region& region) noexcept { withdraw(root(), region, region.range()); }
 
  private:
-  using Entry = std::atomic<uintptr_t>;
+  // An offer's index, or if it is negative, the place of a node's entries, counted from nodes_end. Small
+  // entries keep the table in the processor's cache.
+  using Entry = std::atomic<int32_t>;
+  using Value = ptrdiff_t;
+  // Enough for 250 GiB of crowded addresses. Beyond that, hits find some regions through the tree.
+  static constexpr size_t kNodeBytes = size_t{64} << 20;
   // Addresses 4 TiB apart share an entry of the root.
   static constexpr std::array kShift{30, 21, 14, 12};
   static constexpr std::array<size_t, 4> kEntries{4096, 512, 128, 4};
 
-  // Its entries follow it.
+  // It lies just before its entries.
   struct Node {
-    size_t used;
-    Node* next_free;
-    Entry* entries() { return reinterpret_cast<Entry*>(this + 1); }
+    uint32_t used;
+    int32_t next_free;
   };
   struct Level {
     size_t depth;
     Entry* entries;
-    size_t& used;
-    [[nodiscard]] Level below(Node& node) const { return {depth + 1, node.entries(), node.used}; }
+    uint32_t& used;
   };
 
   static size_t index(size_t depth, uintptr_t address) {
     return (address >> kShift[depth]) & (kEntries[depth] - 1);
   }
-  // Regions beyond the first million are found through the tree alone.
-  static bool has_room_for(const Region& region) { return region.offer->id >> Hint::kIdBits == 0; }
-  static bool is_node(uintptr_t entry) { return (entry & 1) != 0; }
-  static Node& node(uintptr_t entry) { return *reinterpret_cast<Node*>(entry - 1); }
   // As index, with constants that the compiler cannot leave in memory.
   template <size_t depth, int shift = kShift[depth], size_t entries = kEntries[depth]>
-  static size_t index_at(uintptr_t address) {
-    return (address >> shift) % entries;
+  static Value index_at(uintptr_t address) {
+    return static_cast<Value>((address >> shift) % entries);
   }
-  template <size_t depth>
-  static uintptr_t descend(uintptr_t entry, uintptr_t address) {
-    return node(entry).entries()[index_at<depth>(address)].load(std::memory_order_acquire);
+  static bool is_node(Value entry) { return entry < 0; }
+  [[nodiscard]] Entry* nodes_end() const { return reinterpret_cast<Entry*>(nodes_.range().end); }
+  [[nodiscard]] Node& node(Value entry) const { return reinterpret_cast<Node*>(nodes_end() + entry)[-1]; }
+  [[nodiscard]] Level below(const Level& level, Value entry) const {
+    return {level.depth + 1, nodes_end() + entry, node(entry).used};
   }
-  static void set(const Level& level, Entry& entry, uintptr_t value);
+  static void set(const Level& level, Entry& entry, Value value);
   template <typename Visit>
   static void for_each_entry(const Level& level, Range part, Visit visit);
 
   Level root() { return {0, root_.data(), root_used_}; }
-  Node* new_node(size_t depth) noexcept;
+  Value new_node(size_t depth) noexcept;
   void publish(const Level& level, const Region& region, Range part) noexcept;
   void withdraw(const Level& level, const Region& region, Range part) noexcept;
 
+  Offer* const offers_;
+  Reservation nodes_{kNodeBytes};
   std::array<Entry, kEntries[0]> root_;
-  size_t root_used_ = 0;
-  std::array<Node*, kEntries.size()>
-      free_nodes_{};  // by depth, so that a late reader finds the size it expects
-  Arena& arena_;
+  uint32_t root_used_ = 0;
+  size_t node_bytes_used_ = 0;
+  size_t node_bytes_open_ = 0;
+  // By depth, so that a late reader finds the size it expects.
+  std::array<int32_t, kEntries.size()> free_nodes_{};
 };
 
 }  // namespace pindown::detail

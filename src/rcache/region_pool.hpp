@@ -1,42 +1,55 @@
-// A cache's region slots, numbered from 0.
+// A cache's regions, each with its offer for good.
 #pragma once
 
-#include <utility>
+#include <span>
 
 #include "base/arena.hpp"
+#include "base/reservation.hpp"
 #include "rcache/region.hpp"
 
 namespace pindown::detail {
 
 class RegionPool {
  public:
-  explicit RegionPool(Arena& arena) : arena_(arena) {}
+  // Offer 0 stands for no region. It serves nothing and is never withdrawn, so a hit needs no test for it.
+  explicit RegionPool(Arena& arena) : regions_(arena) {
+    Region* none = take();
+    if (none == nullptr) throw std::bad_alloc();
+    none->offer->open({});
+  }
 
   // Null if there is no memory.
   Region* take() noexcept {
-    if (free_ != nullptr) return std::exchange(free_, free_->next_free);
-    const size_t slot = ids_ % RegionBlock::kSlots;
-    if (slot == 0) {
-      void* memory = ids_ < kMostIds ? arena_.allocate(sizeof(RegionBlock), alignof(RegionBlock)) : nullptr;
-      if (memory == nullptr) return nullptr;
-      block_ = new (memory) RegionBlock;
-    }
-    block_->offers[slot].id = ids_++;
-    block_->regions[slot].offer = &block_->offers[slot];
-    return &block_->regions[slot];
+    Region* region = regions_.take();
+    if (region == nullptr || region->offer != nullptr || add_offer(*region)) return region;
+    give(*region);
+    return nullptr;
   }
-  void give(Region& region) noexcept { region.next_free = std::exchange(free_, &region); }
+  void give(Region& region) noexcept { regions_.give(&region); }
 
-  // Every slot's id is below this.
-  [[nodiscard]] uint32_t ids() const { return ids_; }
+  // Of every region so far.
+  [[nodiscard]] std::span<Offer> offers() const {
+    return {static_cast<Offer*>(arrays_.range().pointer()), count_};
+  }
 
  private:
-  static constexpr uint32_t kMostIds = 1U << 31;
+  static constexpr size_t kArrayBytes = Offer::kMost * sizeof(Offer);
 
-  Arena& arena_;
-  RegionBlock* block_ = nullptr;
-  Region* free_ = nullptr;
-  uint32_t ids_ = 0;
+  bool add_offer(Region& region) noexcept {
+    const size_t used = offers().size_bytes();
+    if (used == kArrayBytes) return false;
+    for (size_t array = 0; used % Reservation::kStep == 0 && array < Offer::kArrays; ++array) {
+      if (!arrays_.open_step(array * kArrayBytes + used)) return false;
+    }
+    ++count_;
+    region.offer = &offers().back();
+    region.offer->belong_to(region);
+    return true;
+  }
+
+  Reservation arrays_{Offer::kArrays * kArrayBytes};
+  Pool<Region> regions_;
+  size_t count_ = 0;
 };
 
 }  // namespace pindown::detail

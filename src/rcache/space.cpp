@@ -14,9 +14,9 @@ struct pindown_space {
 
   // Takes no lock, and may read slots that are moving. That is safe: the cache has no region that a
   // slot does not justify, so whatever serves these guest addresses is right.
-  Cache::Candidate hit(uint64_t guest, size_t length, unsigned access) noexcept {
+  bool hit(uint64_t guest, size_t length, unsigned access, pindown_region*& held) noexcept {
     const uint64_t delta = slots_[std::min(first_ending_above(guest), slots_.size() - 1)].delta;
-    return unwrap(cache)->hit(guest - delta, length, delta, access);
+    return unwrap(cache)->hit({guest - delta, length, delta, access}, held);
   }
 
   Region* acquire(uint64_t guest, size_t length, unsigned access) {
@@ -132,13 +132,11 @@ int pindown_space_remove_slot(pindown_space* space, uint64_t guest) {
 int pindown_space_acquire(pindown_space* space, uint64_t guest, size_t length, unsigned access,
                           pindown_region** region) {
   if (space != nullptr && region != nullptr) {
-    const Cache::Candidate found = space->hit(guest, length, access);
-    *region = wrap(found.offer);
-    if (found.serves) return 0;
+    if (space->hit(guest, length, access, *region)) return 0;
     pindown_release(space->cache, *region);
   }
   return c_boundary([&] {
     pindown_region*& result = result_slot(region);
-    result = wrap(checked(space).acquire(guest, length, access)->offer);
+    result = checked(space).acquire(guest, length, access)->offer;
   });
 }

@@ -107,10 +107,7 @@ void print(const Json& report) {
   rows.push_back({"io_uring", works(report["io_uring"]["problem"])});
   rows.push_back({"RLIMIT_MEMLOCK", bytes_text(report["memlock_bytes"])});
   rows.push_back({"budget of one rank", bytes_text(report["budget"]["max_bytes"]) + ", in " +
-                                            (report["budget"]["max_regions"] == PINDOWN_UNLIMITED
-                                                 ? "any number of"
-                                                 : report["budget"]["max_regions"].dump()) +
-                                            " regions"});
+                                            report["budget"]["max_regions"].dump() + " regions"});
   rows.push_back({"UCX", stack_text(report["ucx"])});
   rows.push_back({"Open MPI", stack_text(report["open_mpi"])});
   print_table(rows);

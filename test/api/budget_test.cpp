@@ -17,6 +17,10 @@ TEST_F(Budget, IsOnByDefault) {
   EXPECT_LE(one_of_four.stats().max_bytes, sysconf(_SC_PHYS_PAGES) * kPage / 8);
 }
 
+TEST_F(Budget, HasALimitOnRegionsWhateverIsAsked) {
+  EXPECT_EQ(Cache(mock.backend(), {.max_regions = PINDOWN_UNLIMITED}).stats().max_regions, 4'000'000U);
+}
+
 TEST_F(Budget, EvictsIdleRegionsAndRefusesToPassHeldOnes) {
   const Pages pages(32);
   for (const auto& [options, name] : {std::pair{Options{.max_bytes = 4 * kPage}, "PINDOWN_MAX_BYTES"},
@@ -39,6 +43,21 @@ TEST_F(Budget, SoftOneRegistersWithoutKeeping) {
   hits(soft, pages.all());
   EXPECT_EQ(mock.live(), 0U);
   EXPECT_STREQ(soft.stats().uncached_reason, "it did not fit in the budget");
+}
+
+TEST_F(Budget, IdleRegionBehindManyHeldOnesIsFound) {
+  constexpr size_t kHeld = 1'000;
+  const Pages pages(2 * kHeld + 4);
+  for (const uint32_t flags : {0U, uint32_t{PINDOWN_SOFT_BUDGET}}) {
+    Cache full(mock.backend(), {.flags = flags, .max_bytes = (kHeld + 1) * kPage});
+    std::vector<Registration> held;
+    for (size_t i = 0; i < kHeld; ++i) held.push_back(full.acquire(pages.span(2 * i), kWrite));
+    hits(full, pages.span(2 * kHeld));
+    // Under a soft budget each miss looks only a little further.
+    for (int tries = flags == 0 ? 1 : 5; tries > 0; --tries) hits(full, pages.span(2 * kHeld + 2));
+    EXPECT_EQ(full.stats().evictions, 1U);
+    EXPECT_TRUE(hits(full, pages.span(2 * kHeld + 2)));
+  }
 }
 
 TEST_F(Budget, HotSetKeepsHittingBesideAStreamOfHugeBuffers) {

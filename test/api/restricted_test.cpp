@@ -1,8 +1,10 @@
 // Systems and programs that take away what we would like to use.
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <filesystem>
+#include <fstream>
 
 #include "support/mock_backend.hpp"
 
@@ -68,6 +70,19 @@ TEST(Forbidden, IoUringIsAClearErrorAndOtherBackendsWork) {
     const Pages pages(1);
     hits(cache, pages.all());
     EXPECT_TRUE(hits(cache, pages.all()));
+  });
+}
+
+TEST_F(Restricted, TooFewAddressesAreAClearError) {
+  in_child([] {
+    MockBackend mock;
+    size_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    const rlimit limit{pages * kPage + (32 << 20), RLIM_INFINITY};
+    ASSERT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
+    std::error_code error;
+    const Cache cache(mock.backend(), {}, error);
+    EXPECT_TRUE(refused(-error.value(), ENOMEM, "ulimit -v"));
   });
 }
 

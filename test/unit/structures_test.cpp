@@ -68,8 +68,8 @@ TEST_F(Structure, RangeSetAgreesWithABitmap) {
 }
 
 TEST_F(Structure, PageTableFindsEachOfDisjointRegionsOfAnySize) {
-  const auto table = std::make_unique<PageTable>(arena);
   RegionPool pool(arena);
+  const auto table = std::make_unique<PageTable>(pool.offers().data());
   std::vector<Region*> regions;
   for (uintptr_t at = 1 << 20; regions.size() < 500;) {
     Region& region = *regions.emplace_back(pool.take());
@@ -81,13 +81,41 @@ TEST_F(Structure, PageTableFindsEachOfDisjointRegionsOfAnySize) {
     for (size_t i = 0; i < regions.size(); i += stride) {
       const Range range = regions[i]->range();
       for (const uintptr_t at : {range.begin, range.begin + below(range.size()), range.end - 1}) {
-        ASSERT_EQ(table->find(at).offer(), regions[i]->offer);
-        ASSERT_EQ(table->find(at).id(), i);
+        ASSERT_EQ(&table->find(at).region(), regions[i]);
       }
     }
     for (size_t i = 1; i < regions.size() && stride == 1; i += 2) table->withdraw(*regions[i]);
   }
-  EXPECT_NE(table->find(regions[1]->begin).offer(), regions[1]->offer);
+  EXPECT_NE(&table->find(regions[1]->begin), regions[1]->offer);
+}
+
+TEST_F(Structure, OfferServesNothingThatItsRegionDoesNot) {
+  RegionPool pool(arena);
+  Region& region = *pool.take();
+  const auto near = [&](uintptr_t edge) { return edge + below(5) - 2; };
+  const auto access = [&] {
+    return static_cast<unsigned>(below(32) | (below(4) == 0 ? 1U << below(32) : 0));
+  };
+  size_t by_word = 0;
+  for (int step = 0; step < 100'000; ++step) {
+    region.begin = (1 + below(size_t{1} << below(45))) << 12;
+    region.end = region.begin + ((1 + below(size_t{1} << below(25))) << 12);
+    region.delta = below(8) == 0 ? 4096 : 0;
+    region.access = access();
+    const Shape shape = region.shape();
+    region.offer->open(shape);
+    const std::array<uintptr_t, 4> edges{shape.range.begin, shape.range.end,
+                                         shape.range.end - (256 << 20) + 4096, 0};
+    const Range range{near(edges.at(below(4))), near(edges.at(below(4)))};
+    const Shape wanted{range, below(8) == 0 ? 4096U : 0, below(2) == 0 ? shape.access : access()};
+    const bool served = !range.empty() && shape.serves(wanted);
+    ASSERT_EQ(region.serves(wanted.use()), served);
+    ASSERT_LE(region.offer->serves(wanted.use()), served);
+    by_word += region.offer->serves(wanted.use()) ? 1 : 0;
+    region.offer->withdraw();
+    ASSERT_FALSE(region.offer->serves(wanted.use()) || region.serves(wanted.use()));
+  }
+  EXPECT_GT(by_word, 1'000U);
 }
 
 TEST_F(Structure, FullListsWidenAndLoseNothing) {
