@@ -1,5 +1,6 @@
 add_executable(pindown_tool
-  bench.cpp check.cpp info.cpp launch.cpp main.cpp output.cpp process_stats.cpp stat.cpp system.cpp top.cpp)
+  bench.cpp check.cpp environment.cpp info.cpp launch.cpp main.cpp output.cpp process_stats.cpp
+  stat.cpp system.cpp top.cpp)
 target_link_libraries(pindown_tool PRIVATE pindown pindown_check CLI11::CLI11 nlohmann_json::nlohmann_json Boost::headers
   ${CMAKE_DL_LIBS})
 # Its speed does not matter, and its libraries compile slowly.

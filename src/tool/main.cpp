@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 
 #include "tool/commands.hpp"
+#include "tool/output.hpp"
 
 int main(int argc, char** argv) {
   using namespace pindown::tool;
@@ -72,7 +73,7 @@ int main(int argc, char** argv) {
     if (!std::cout.flush()) throw std::runtime_error("cannot write the output");
     return status;
   } catch (const std::exception& error) {
-    std::cerr << "pindown: " << error.what() << '\n';
+    complain(error.what());
     return trouble;
   }
 }

@@ -3,8 +3,6 @@
 #include <iomanip>
 #include <iostream>
 
-#include "base/error.hpp"
-
 namespace pindown::tool {
 
 Json new_report(const std::string& command) { return {{"format", "pindown-" + command}, {"version", 1}}; }

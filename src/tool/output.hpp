@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdio>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
+
+#include "base/error.hpp"
 
 namespace pindown::tool {
 
@@ -18,6 +21,12 @@ void print_json(const Json& json, int indent = 2);
 using Table = std::vector<std::vector<std::string>>;
 void print_table(const Table& rows);
 std::string printable(std::string text);
+
+// In one write, so that the lines of a job's ranks do not mix.
+template <typename... Parts>
+void complain(const Parts&... parts) {
+  std::fputs(detail::text_of("pindown: ", parts..., '\n').c_str(), stderr);
+}
 
 std::string fixed(double number, int decimals = 0);
 std::string bytes_text(double bytes);

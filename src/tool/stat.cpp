@@ -34,7 +34,7 @@ Job read_folder(const fs::path& folder, Json& skipped) {
       job.push_back(ProcessStats::read(file.get()));
     } catch (const std::runtime_error& why) {
       skipped.push_back({{"file", path.filename()}, {"reason", why.what()}});
-      std::cerr << "pindown: skipping " << printable(path.filename()) << ": " << why.what() << '\n';
+      complain("skipping ", printable(path.filename()), ": ", why.what());
     }
   }
   return job;

@@ -14,6 +14,7 @@ PROGRAMS = BUILD / "test"
 PINDOWN = BUILD / "bin/pindown"
 CONDA = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "pindown/conda"
 RUNS = itertools.count()
+STRICTLY = ["-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
 
 os.environ.update(
     OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1", OMPI_MCA_oob_tcp_if_include="lo",

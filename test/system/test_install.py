@@ -4,10 +4,9 @@ import re
 import shutil
 from pathlib import Path
 
-from common import BUILD, PROGRAMS, ROOT, Case
+from common import BUILD, PROGRAMS, ROOT, STRICTLY, Case
 
 CONSUMER = ROOT / "test/consumer"
-STRICTLY = ["-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
 
 
 class Install(Case):
@@ -84,26 +83,3 @@ class Install(Case):
                   self.folder / "dkms",
                   "-k", headers.name.removeprefix("linux-headers-"), "--directive", "sign_file=/none")
         self.assertTrue(list(self.folder.glob("dkms/pindown/*/*/*/module/pindown.ko")))
-
-
-class Manual(Case):
-    def test_code_in_the_docs_compiles(self):
-        pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-        blocks = re.findall(r"^```(c|cpp)\n(.*?)^```", pages, re.M | re.S)
-        self.assertGreater(len(blocks), 3)
-        for language, code in blocks:
-            compiler = ["gcc", "-xc"] if language == "c" else ["g++", "-std=c++20", "-xc++"]
-            self.call(*compiler, *STRICTLY, f"-I{ROOT}/include", "-", input=code)
-
-    def test_links_in_the_docs_lead_somewhere(self):
-        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-            for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-                self.assertTrue((page.parent / target).exists(), f"{page}: {target}")
-
-    def test_each_call_has_a_manual_page(self):
-        self.call("cmake", "--install", BUILD, "--prefix", self.folder)
-        calls = re.findall(r"(pindown_\w+);", (ROOT / "src/libpindown.map").read_text())
-        self.assertEqual(sorted(page.stem for page in self.folder.glob("share/man/man3/*")), calls)
-        for section, name in ((1, "pindown"), (7, "pindown"), (3, "pindown_acquire"), (3, "pindown_region_rkey")):
-            done = self.call("man", "--warnings", "-M", self.folder / "share/man", section, name)
-            self.assertEqual((name in done.stdout, done.stderr), (True, ""))

@@ -1,0 +1,38 @@
+"""The docs and the manual pages agree with the code."""
+import re
+
+from common import BUILD, ROOT, STRICTLY, Case
+
+
+class Manual(Case):
+    def test_code_in_the_docs_compiles(self):
+        pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+        blocks = re.findall(r"^```(c|cpp)\n(.*?)^```", pages, re.M | re.S)
+        self.assertGreater(len(blocks), 3)
+        for language, code in blocks:
+            compiler = ["gcc", "-xc"] if language == "c" else ["g++", "-std=c++20", "-xc++"]
+            self.call(*compiler, *STRICTLY, f"-I{ROOT}/include", "-", input=code)
+
+    def test_links_in_the_docs_lead_somewhere(self):
+        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+            for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+                self.assertTrue((page.parent / target).exists(), f"{page}: {target}")
+        for source in [*ROOT.glob("src/**/*.[ch]*"), *ROOT.glob("include/*/*")]:
+            for target in re.findall(r"docs/\w+\.md", source.read_text()):
+                self.assertTrue((ROOT / target).exists(), f"{source}: {target}")
+
+    def test_includes_point_down_the_architectures_table(self):
+        layers = re.findall(r"^\| `src/(\w+)`", (ROOT / "docs/architecture.md").read_text(), re.M)
+        self.assertCountEqual(layers, [path.name for path in ROOT.glob("src/*") if path.is_dir()])
+        for depth, layer in enumerate(layers):
+            for source in (ROOT / "src" / layer).rglob("*.[ch]*"):
+                for included in re.findall(r'#include "(\w+)/', source.read_text()):
+                    self.assertIn(included, layers[depth:], source)
+
+    def test_each_call_has_a_manual_page(self):
+        self.call("cmake", "--install", BUILD, "--prefix", self.folder)
+        calls = re.findall(r"(pindown_\w+);", (ROOT / "src/libpindown.map").read_text())
+        self.assertEqual(sorted(page.stem for page in self.folder.glob("share/man/man3/*")), calls)
+        for section, name in ((1, "pindown"), (7, "pindown"), (3, "pindown_acquire"), (3, "pindown_region_rkey")):
+            done = self.call("man", "--warnings", "-M", self.folder / "share/man", section, name)
+            self.assertEqual((name in done.stdout, done.stderr), (True, ""))
