@@ -38,13 +38,17 @@ MONITORS = [Peer(name, "pindown", {"PINDOWN_MONITOR": name}) for name in ("modul
 # Each group's filter, its peers, and the share of the rounds that it gets.
 GROUPS: dict[str, tuple[str, list[Peer], float]] = {
     "hits": ("^hit/(1|10+)/|^hit_|^map_touch",
-             [OURS, UCX, OLD_UCX, GRDMA, Peer("pindown as grdma", "ompi", ALONE, True, "^hit/")], 1),
+             [OURS, UCX, OLD_UCX, GRDMA, Peer("pindown as grdma", "ompi", ALONE, True, "^hit/"),
+              Peer("UCP inlined", "ucp", NEW_UCX, only="^hit")], 2),
     "regions": ("^(miss|invalidate|evict|memory|sized)", [OURS, UCX, OLD_UCX, GRDMA], 0.3),
     "tax": ("^tax|^hit/1000/real_time$", [NO_CACHE, *MONITORS, UCX], 0.5),
     "workloads": ("^work", [OURS, UCX, OLD_UCX, GRDMA, NO_CACHE], 0.3),
-    "ucp": ("^ucp", [Peer("UCX 1.22", "ucp", NEW_UCX, only="."), Peer("UCX 1.13", "ucp", ALONE),
+    # These differ by less than a noisy machine does, so they need many rounds.
+    "ucp": ("^ucp", [Peer("UCX 1.22", "ucp", NEW_UCX),
+                     Peer("1.22, no cache", "ucp", {**NEW_UCX, "UCX_RCACHE_ENABLE": "n"}),
                      Peer("pindown on 1.22", "ucp", {**NEW_UCX, "PINDOWN_UCX_SELF": "yes"}, True),
-                     Peer("pindown on 1.13", "ucp", {**ALONE, "PINDOWN_UCX_SELF": "yes"}, True)], 1),
+                     Peer("UCX 1.13", "ucp", ALONE),
+                     Peer("pindown on 1.13", "ucp", {**ALONE, "PINDOWN_UCX_SELF": "yes"}, True)], 5),
     "pins": (".", [Peer("backend", "pin_cost")], 0.3),
 }
 

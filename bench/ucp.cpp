@@ -67,7 +67,7 @@ void inline_lookup(benchmark::State& state) {
   for (Region& region : regions) ucs_pgtable_remove(&table, &region);
   ucs_pgtable_cleanup(&table);
 }
-BENCHMARK(inline_lookup)->UseRealTime()->Arg(1)->Arg(1'000)->Arg(100'000);
+BENCHMARK(inline_lookup)->Name("hit")->UseRealTime()->Arg(1)->Arg(1'000)->Arg(100'000);
 
 }  // namespace
 }  // namespace bench

@@ -68,6 +68,18 @@ PINDOWN_EXPORT int ibv_fork_init(void) {
   return real != NULL ? real() : ENOSYS;
 }
 
+/* When an endpoint fails, UCP 1.16 to 1.21 call this even if their cache is off, and would crash. Their
+ * callback only queues the request's end, which comes after they have deregistered its memory. */
+PINDOWN_EXPORT void ucs_rcache_region_invalidate(void* cache, void* region, void (*done)(void*),
+                                                 void* request) {
+  if (cache == NULL) {
+    done(request);
+    return;
+  }
+  __typeof__(ucs_rcache_region_invalidate)* real = real_function(__func__, __builtin_return_address(0));
+  if (real != NULL) real(cache, region, done, request);
+}
+
 /* AddressSanitizer would refuse to start behind a preloaded library. This one hides nothing from it. */
 PINDOWN_EXPORT const char* __asan_default_options(void) { return "verify_asan_link_order=0"; }
 

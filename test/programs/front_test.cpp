@@ -62,7 +62,25 @@ TEST_F(UcxFront, FlagsAndRightsArePartOfAHit) {
   EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_RMA));
 }
 
-TEST_F(UcxFront, InvalidationCompletesAfterTheLastHolder) {
+// They are more than the table that needs no lock has room for.
+TEST_F(UcxFront, EachOfManyHandlesEndsItsOwnHold) {
+  constexpr size_t kHandles = 6'000;
+  const Pages many(2 * kHandles);
+  std::vector<void*> handles(kHandles);
+  for (int round = 0; round < 2; ++round) {
+    for (size_t i = 0; i < kHandles; ++i)
+      ASSERT_EQ(uct_md_mem_reg(md, many.at(2 * i), kPage, UCT_MD_MEM_ACCESS_RMA, &handles[i]), UCS_OK);
+    many.discard(0, 2 * kHandles);
+    is_hit(UCT_MD_MEM_ACCESS_RMA);  // so that the cache sees the change
+    for (void* handle : handles) {
+      const uint64_t before = totals().regions;
+      ASSERT_EQ(uct_md_mem_dereg(md, handle), UCS_OK);
+      ASSERT_EQ(totals().regions, before - 1);
+    }
+  }
+}
+
+TEST_F(UcxFront, InvalidationCompletesAfterTheLastHolderIfUcxCanWait) {
   void* memh = map(UCT_MD_MEM_ACCESS_RMA);
   ASSERT_EQ(map(UCT_MD_MEM_ACCESS_RMA), memh);
   uct_completion_t done{[](uct_completion_t* self) { self->status = UCS_ERR_CANCELED; }, 1, UCS_OK};
@@ -70,7 +88,7 @@ TEST_F(UcxFront, InvalidationCompletesAfterTheLastHolder) {
   const Params params{Params::kMemh | Params::kFlags | Params::kCompletion, Params::kInvalidate, memh, &done};
   EXPECT_EQ(uct_md_mem_dereg_v2(md, &params), UCS_OK);
   EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_RMA));
-  EXPECT_EQ(done.count, 1);
+  EXPECT_EQ(done.count, std::string_view(ucp_get_version_string()).starts_with("1.13") ? 1 : 0);
   EXPECT_EQ(uct_md_mem_dereg(md, memh), UCS_OK);
   EXPECT_EQ(done.status, UCS_ERR_CANCELED);
 }

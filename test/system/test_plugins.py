@@ -1,4 +1,5 @@
 """The UCX and Open MPI plugins, as far as they go with no RDMA device."""
+import itertools
 import json
 
 from common import CONDA, OVER_OFI, PINDOWN, PROGRAMS, SCENES, Case
@@ -36,6 +37,13 @@ class Plugins(Case):
     def test_unknown_ucx_keeps_its_own_cache_and_is_named_once(self):
         self.assertEqual(self.ucp_map(LD_PRELOAD=PROGRAMS / "libfuture_ucx.so"),
                          ("pindown: UCX keeps its own cache, because this release does not know UCX 1.99\n", True, 0))
+
+    def test_failed_endpoint_cancels_its_send_with_or_without_ucxs_cache(self):
+        for version, own_cache in itertools.product(("ucx-1.19", "ucx-1.22"), ({}, {"UCX_RCACHE_ENABLE": "y"})):
+            with self.subTest(version=version, own_cache=own_cache):
+                env = {**ALONE, **self.conda(version), **own_cache, "UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
+                done = self.call(PINDOWN, "run", PROGRAMS / "failing_endpoint", env=env, timeout=60)
+                self.assertEqual(done.stdout, "Request canceled\n")
 
     def test_open_mpi_over_ofi_under_each_allocator(self):
         for allocator in ("", "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"):

@@ -7,7 +7,7 @@
 
 namespace pindown::job {
 
-constinit thread_local bool pinning_for_a_cache = false;
+constinit thread_local bool pinning_for_a_cache [[gnu::tls_model("initial-exec")]] = false;
 
 const char* objection_to(pindown_options options) {
   options.struct_size = sizeof(options);

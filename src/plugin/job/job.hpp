@@ -27,6 +27,6 @@ PINDOWN_EXPORT pindown_cache* create_cache(const pindown_backend& backend, pindo
 PINDOWN_EXPORT void destroy_cache(pindown_cache* cache);
 
 // Set while the calling thread pins for one front, so that the other, beneath it, does not cache again.
-PINDOWN_EXPORT extern constinit thread_local bool pinning_for_a_cache;
+PINDOWN_EXPORT extern constinit thread_local bool pinning_for_a_cache [[gnu::tls_model("initial-exec")]];
 
 }  // namespace pindown::job

@@ -2,6 +2,7 @@
 
 #include <pindown/verbs.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <memory>
@@ -12,6 +13,7 @@
 
 #include "base/spin_lock.hpp"
 #include "plugin/job/job.hpp"
+#include "plugin/ucx/known_handles.hpp"
 
 namespace pindown::ucx {
 namespace {
@@ -33,6 +35,10 @@ unsigned flags_of(unsigned access) {
          ((access & PINDOWN_ACCESS_REMOTE_ATOMIC) != 0 ? UCT_MD_MEM_ACCESS_REMOTE_ATOMIC : 0);
 }
 
+void complete(uct_completion_t* completion) {
+  if (--completion->count == 0) completion->func(completion);
+}
+
 class Domain : MdOps {
  public:
   Domain(Md& md, unsigned ucx_minor, bool dummy_handles)
@@ -40,6 +46,7 @@ class Domain : MdOps {
         md_(md),
         original_(*md.ops),
         takes_params_(takes_reg_params(ucx_minor)),
+        completions_may_wait_(completions_may_wait(ucx_minor)),
         dummy_handles_(dummy_handles) {
     close = [](Md* closing) { of(closing).end(); };
     mem_reg = [](Md* in, void* address, size_t length, uintptr_t how, void** memh) {
@@ -109,28 +116,45 @@ class Domain : MdOps {
       return original_.mem_reg(&md_, address, length, how, memh);
     }
     Pin& pin = *static_cast<Pin*>(pindown_region_handle(region));
-    if (pin.region != region) pin.region = region;
+    if (pin.region != region) [[unlikely]]
+      note_region(pin, region);
     *memh = name_of(pin);
     return UCS_OK;
   }
 
+  [[gnu::noinline]] void note_region(Pin& pin, pindown_region* region) {
+    const std::lock_guard locked(mutex_);
+    pin.region = region;
+    known_.add(name_of(pin), region);
+  }
+
   ucs_status_t release(const DeregParams& params) {
-    const bool invalidate =
-        (params.field_mask & DeregParams::kFlags) != 0 && (params.flags & DeregParams::kInvalidate) != 0;
+    pindown_region* region = params.invalidates() ? nullptr : known_.find(params.handle());
+    if (region == nullptr) return release_slowly(params);
+    end_hold(region);
+    return UCS_OK;
+  }
+
+  [[gnu::noinline]] ucs_status_t release_slowly(const DeregParams& params) {
     std::unique_lock locked(mutex_);
-    const auto found = (params.field_mask & DeregParams::kMemh) != 0 ? pins_.find(params.memh) : pins_.end();
+    const auto found = pins_.find(params.handle());
     if (found == pins_.end()) {
       locked.unlock();
       return original_.mem_dereg(&md_, &params);
     }
     pindown_region* region = found->second->region;
-    if (invalidate && (params.field_mask & DeregParams::kCompletion) != 0)
-      found->second->awaiting_end.push_back(params.completion);
+    const bool awaited = params.invalidates() && (params.field_mask & DeregParams::kCompletion) != 0;
+    if (awaited && completions_may_wait_) found->second->awaiting_end.push_back(params.completion);
     locked.unlock();
-    if (invalidate) pindown_flush(cache_, pindown_region_addr(region), 1);
-    pindown_release(cache_, region);
-    complete_invalidations();
+    if (params.invalidates()) pindown_flush(cache_, pindown_region_addr(region), 1);
+    end_hold(region);
+    if (awaited && !completions_may_wait_) complete(params.completion);
     return UCS_OK;
+  }
+
+  void end_hold(pindown_region* region) {
+    pindown_release(cache_, region);
+    if (any_due_.load(std::memory_order_relaxed)) complete_invalidations();
   }
 
   int pin(void* address, size_t length, unsigned access, void*& handle) {
@@ -153,6 +177,7 @@ class Domain : MdOps {
     {
       const std::lock_guard locked(mutex_);
       pins_.erase(name_of(*pin));
+      known_.remove(name_of(*pin));
     }
     const DeregParams params{DeregParams::kMemh, 0, pin->memh, nullptr};
     original_.mem_dereg(&md_, &params);
@@ -163,24 +188,23 @@ class Domain : MdOps {
   }
 
   // Completions may call the domain again, so they run after the cache's call and not inside it.
-  void complete_invalidations() {
-    if (!any_due_.load(std::memory_order_relaxed)) return;
+  [[gnu::noinline]] void complete_invalidations() {
     std::unique_lock locked(mutex_);
     any_due_ = false;
     const std::vector<uct_completion_t*> due = std::exchange(due_, {});
     locked.unlock();
-    for (uct_completion_t* completion : due) {
-      if (--completion->count == 0) completion->func(completion);
-    }
+    std::ranges::for_each(due, complete);
   }
 
   Md& md_;
   MdOps& original_;
   const bool takes_params_;
+  const bool completions_may_wait_;
   const bool dummy_handles_;
   pindown_cache* cache_ = nullptr;
   detail::SpinLock mutex_;
   std::unordered_map<void*, Pin*> pins_;  // UCX gives back only its own handle
+  KnownHandles known_;
   std::vector<uct_completion_t*> due_;
   std::atomic<bool> any_due_ = false;
 };

@@ -32,7 +32,12 @@ struct DeregParams {
   unsigned flags;
   void* memh;
   uct_completion_t* completion;
+
+  [[nodiscard]] void* handle() const { return (field_mask & kMemh) != 0 ? memh : nullptr; }
+  [[nodiscard]] bool invalidates() const { return (field_mask & kFlags) != 0 && (flags & kInvalidate) != 0; }
 };
+// From 1.16, UCP's completion is on its stack, and must have come when mem_dereg returns.
+inline bool completions_may_wait(unsigned minor) { return minor <= 15; }
 
 struct MdOps {
   void (*close)(Md*);
