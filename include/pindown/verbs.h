@@ -16,7 +16,9 @@ struct ibv_pd;
 
 /* Fills in a backend that registers in `pd` with ibv_reg_mr_iova. Set its struct_size first. The domain must
  * outlive every cache that uses it. A region's handle is its `struct ibv_mr *`. Remote writes and atomics
- * bring local writing with them, as verbs demands.
+ * bring local writing with them, as verbs demands. A region cannot be deregistered while a memory window is
+ * bound to it, so unbind before the release. At the limit of an RDMA cgroup the cache evicts, and an acquire
+ * fails with -ENOSPC if it cannot.
  *
  * While ibv_fork_init is in force nothing is kept, and the statistics say why: libibverbs then hides
  * registered pages from forked children, and counts them by address across unmaps. */

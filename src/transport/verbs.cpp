@@ -17,7 +17,9 @@ int pin(void* pd, void* addr, size_t length, uint64_t iova, unsigned access, voi
   ibv_mr* mr = nullptr;
   const int status = register_region(static_cast<ibv_pd*>(pd), addr, length, iova, access, mr);
   *handle = mr;
-  return status;
+  if (status != -EAGAIN) return status;
+  backend_complaint() = "the cgroup's rdma.max or the device allows no more regions";
+  return -ENOSPC;  // so that the cache evicts
 }
 
 void unpin(void* /*pd*/, void* handle) { ibv_dereg_mr(static_cast<ibv_mr*>(handle)); }

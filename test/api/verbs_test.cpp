@@ -1,6 +1,9 @@
 // Real verbs, on whatever device there is. The guest has Soft-RoCE.
 #include <dlfcn.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <fstream>
 
 #include "support/with_verbs.hpp"
 
@@ -100,6 +103,29 @@ TEST_F(Verbs, ReadOnlyMemoryRegistersWithReadRights) {
 }
 
 // ibv_fork_init must come before a process's first registration, so this runs in a process of its own.
+TEST_F(Verbs, EvictsAtTheLimitOfTheRdmaCgroup) {
+  if (access("/run/job", F_OK) != 0) GTEST_SKIP() << "it changes cgroups, so it runs only in the guest";
+  in_child([] {
+    const std::string groups = "/sys/fs/cgroup/";
+    ASSERT_EQ(mount("none", groups.c_str(), "cgroup2", 0, nullptr), 0);
+    ASSERT_EQ(mkdir((groups + "few").c_str(), 0755), 0);
+    ASSERT_TRUE(std::ofstream(groups + "cgroup.subtree_control") << "+rdma" << std::flush);
+    ASSERT_TRUE(std::ofstream(groups + "few/rdma.max") << "rxe0 hca_object=16" << std::flush);
+    ASSERT_TRUE(std::ofstream(groups + "few/cgroup.procs") << getpid() << std::flush);
+    const auto wire = wire::open();
+    Cache cache(wire->backend());
+    const Pages pages(64);
+    for (size_t page = 0; page < 64; page += 2) EXPECT_TRUE(sends_fresh(cache, *wire, pages.span(page)));
+    EXPECT_GE(cache.stats().evictions, 16U);
+
+    std::vector<Registration> held;
+    std::error_code error;
+    for (size_t page = 0; page < 64 && !error; page += 2)
+      held.push_back(cache.acquire(pages.span(page), kWrite, error));
+    EXPECT_TRUE(refused(-error.value(), ENOSPC, "rdma.max"));
+  });
+}
+
 TEST_F(Verbs, WithForkInitNothingIsKeptAndAChildReadsTheNeighbours) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto scenario = [this] {
