@@ -11,23 +11,29 @@ Curves = dict[str, list[tuple[int, float]]]
 
 
 def summarise(samples: Samples) -> Summary:
+    """A time's ratio is to the first peer's in the same round, which cancels much of a machine's drift."""
     summary: Summary = defaultdict(lambda: defaultdict(dict))
     for (name, unit, peer), values in samples.items():
-        summary[name][unit][peer] = {"median": median(values), "least": min(values), "most": max(values)}
+        cells = summary[name][unit]
+        cell = {"median": median(values), "least": min(values), "most": max(values)}
+        if cells and unit == "ns":
+            cell["ratio"] = median(own / first for own, first in zip(values, samples[name, unit, next(iter(cells))]))
+        cells[peer] = cell
     return summary
 
 
 def table(summary: Summary) -> str:
-    """In Markdown. Each cell has the median, then the least and the most."""
+    """In Markdown. Each cell has the median, then the least and the most, then any ratio."""
     def number(value: float) -> str:
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+    def text(cell: dict[str, float]) -> str:
+        return ("{} ({}–{}) {}×" if "ratio" in cell else "{} ({}–{})").format(*map(number, cell.values()))
 
     rows = [(f"{name} ({unit})", cells) for name, units in summary.items() for unit, cells in units.items()]
     peers = list(dict.fromkeys(peer for _, cells in rows for peer in cells))
     lines = [["", *peers], ["---"] * (len(peers) + 1)]
-    for title, cells in rows:
-        texts = {peer: "{} ({}–{})".format(*map(number, cell.values())) for peer, cell in cells.items()}
-        lines.append([title, *(texts.get(peer, "") for peer in peers)])
+    lines += [[title, *(text(cells[peer]) if peer in cells else "" for peer in peers)] for title, cells in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

@@ -77,7 +77,8 @@ def run_once(peer: Peer, pattern: str, samples: report.Samples) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=9, metavar="N", help="default: 9")
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=9, metavar="N",
+                        help="which each group scales by its share (default: 9)")
     parser.add_argument("--out", type=Path, default=BUILD.parent / "bench", help="default: build/bench")
     parser.add_argument("groups", nargs="*", metavar="GROUP", choices=[*GROUPS, []], help=", ".join(GROUPS))
     arguments = parser.parse_args()
