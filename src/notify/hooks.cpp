@@ -140,7 +140,7 @@ int hook_madvise(void* address, size_t length, int advice) {
 // to them must get EFAULT, so every page counts as changed.
 template <size_t layer>
 ssize_t hook_process_madvise(int process, const iovec* ranges, size_t count, int advice, unsigned flags) {
-  constexpr long kNumber = 440;  // on every architecture
+  constexpr long kNumber = 440;  // on both architectures
   const Announcement discarded(kProcessMadvise, !keeps_pages(advice), nullptr, SIZE_MAX / 2, Effect::discard);
   return proceed<ssize_t>(patches[layer][kProcessMadvise], kNumber, process, ranges, count, advice, flags);
 }
@@ -264,7 +264,8 @@ bool prove_hooks_fire() {
                       madvise(page, size, MADV_DONTNEED) == 0 && mremap(page, size, size, 0) == page;
   munmap(page, size);
   proof_page = 0;
-  return called && proof_hooks == (1U << kMmap | 1U << kMunmap | 1U << kMremap | 1U << kMadvise);
+  constexpr unsigned kTried = 1U << kMmap | 1U << kMunmap | 1U << kMremap | 1U << kMadvise;
+  return called && (proof_hooks & kTried) == kTried;
 }
 
 bool hooks_intact() noexcept {

@@ -115,8 +115,7 @@ struct pindown_uring {
   static const char* meaning_of(int error) {
     switch (error) {
       case EFAULT:
-        return "io_uring pins only memory that is mapped and writable, and no shared mapping of a file on "
-               "disk";
+        return "io_uring pins only memory that is mapped and writable, and not shared with a disk's file";
       case EOPNOTSUPP:
         return "this kernel's io_uring pins no mapping of a file on disk";
       case EEXIST:
