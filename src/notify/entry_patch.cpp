@@ -108,7 +108,7 @@ bool claim_page(uintptr_t at) {
 uintptr_t claim_page_near(uintptr_t site) {
   constexpr uintptr_t kStep = 64 << 10;
   const uintptr_t best = pages_of(best_island(site), 1).begin;
-  if (site - best < kReach - kStep && claim_page(best)) return best;
+  if (best > kStep && site - best < kReach - kStep && claim_page(best)) return best;
   const uintptr_t own = pages_of(site, 1).begin;
   for (uintptr_t distance = kStep; distance < kReach - kStep; distance += kStep) {
     if (distance + kStep < own && claim_page(own - distance)) return own - distance;
