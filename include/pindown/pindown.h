@@ -73,7 +73,8 @@ typedef enum pindown_monitor_kind {
   PINDOWN_MONITOR_NONE
 } pindown_monitor_kind;
 
-/* For max_bytes and max_regions. 0 takes the setting from the environment, else auto. */
+/* For max_bytes and max_regions. 0 takes the setting from the environment, else auto. A cache keeps
+ * 4,000,000 regions at most, and evicts to stay within that. */
 #define PINDOWN_UNLIMITED UINT64_MAX
 #define PINDOWN_AUTO (UINT64_MAX - 1)
 
