@@ -24,10 +24,8 @@ PageTable::Value PageTable::new_node(size_t depth) noexcept {
   if (int32_t& reused = free_nodes_[depth]; reused != 0) return std::exchange(reused, node(reused).next_free);
   const size_t entries_at = node_bytes_used_ + sizeof(Node);
   const size_t end = entries_at + kEntries[depth] * sizeof(Entry);
-  if (end > node_bytes_open_) {
-    if (!nodes_.open_step(node_bytes_open_)) return 0;
-    node_bytes_open_ += Reservation::kStep;
-  }
+  const size_t open = (node_bytes_used_ + Reservation::kStep - 1) / Reservation::kStep * Reservation::kStep;
+  if (end > open && !nodes_.open_step(open)) return 0;
   node_bytes_used_ = end;
   return -static_cast<Value>((kNodeBytes - entries_at) / sizeof(Entry));
 }

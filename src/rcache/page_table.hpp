@@ -83,7 +83,6 @@ class PageTable {
   std::array<Entry, kEntries[0]> root_;
   uint32_t root_used_ = 0;
   size_t node_bytes_used_ = 0;
-  size_t node_bytes_open_ = 0;
   // By depth, so that a late reader finds the size it expects.
   std::array<int32_t, kEntries.size()> free_nodes_{};
 };
