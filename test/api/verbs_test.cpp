@@ -3,6 +3,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+
 #include <fstream>
 
 #include "support/with_verbs.hpp"
@@ -102,7 +103,6 @@ TEST_F(Verbs, ReadOnlyMemoryRegistersWithReadRights) {
                       EFAULT, "cannot register"));
 }
 
-// ibv_fork_init must come before a process's first registration, so this runs in a process of its own.
 TEST_F(Verbs, EvictsAtTheLimitOfTheRdmaCgroup) {
   if (access("/run/job", F_OK) != 0) GTEST_SKIP() << "it changes cgroups, so it runs only in the guest";
   in_child([] {
@@ -126,6 +126,7 @@ TEST_F(Verbs, EvictsAtTheLimitOfTheRdmaCgroup) {
   });
 }
 
+// ibv_fork_init must come before a process's first registration, so this runs in a process of its own.
 TEST_F(Verbs, WithForkInitNothingIsKeptAndAChildReadsTheNeighbours) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto scenario = [this] {

@@ -1,15 +1,10 @@
 /* Closes an endpoint by force while a rendezvous waits on it, as UCX does when a peer fails. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <ucp/api/ucp.h>
 
-enum { SIZE = 1 << 20 };
+#include "require.h"
 
-static void require(int fact, const char* otherwise) {
-  if (fact) return;
-  fprintf(stderr, "%s\n", otherwise);
-  exit(1);
-}
+enum { SIZE = 1 << 20 };
 
 static ucp_worker_h workers[2];
 

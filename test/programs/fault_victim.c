@@ -13,6 +13,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "require.h"
+
 enum { SIZE = 64 << 10 };
 
 void* __libc_malloc(size_t size);
@@ -32,12 +34,6 @@ static bool allocation_fails(void) {
 void* malloc(size_t size) { return allocation_fails() ? NULL : __libc_malloc(size); }
 void* aligned_alloc(size_t alignment, size_t size) {
   return allocation_fails() ? NULL : __libc_memalign(alignment, size);
-}
-
-static void require(bool fact, const char* otherwise) {
-  if (fact) return;
-  fprintf(stderr, "%s\n", otherwise);
-  _exit(1);
 }
 
 static void arm(void) {

@@ -4,24 +4,19 @@
 #include <pindown/pindown.h>
 #include <pthread.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "require.h"
+
 enum { SIZE = 64 << 10, READ_WRITE = PROT_READ | PROT_WRITE, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS };
 
 #define IN(library, name) ((__typeof__(name)*)dlsym(library, #name))
 
 static _Atomic bool stop;
-
-static void require(bool fact, const char* otherwise) {
-  if (fact) return;
-  fprintf(stderr, "%s\n", otherwise);
-  _exit(1);
-}
 
 static void* churn(void* unused) {
   while (!stop) {
