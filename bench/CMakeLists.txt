@@ -10,7 +10,7 @@ function(add_benchmark name)
   # Every peer is called without a PLT jump, as pindown's header asks for its own.
   target_compile_options(bench_${name} PRIVATE -fno-plt)
   target_include_directories(bench_${name} PRIVATE .)
-  target_link_libraries(bench_${name} PRIVATE pindown pindown_wire benchmark::benchmark_main)
+  target_link_libraries(bench_${name} PRIVATE pindown pindown_loopback benchmark::benchmark_main)
   add_dependencies(benchmarks bench_${name})
 endfunction()
 

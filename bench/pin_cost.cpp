@@ -2,8 +2,8 @@
 #include <chrono>
 #include <pindown/pindown.hpp>
 
+#include "loopback/loopback.hpp"
 #include "support.hpp"
-#include "wire/wire.hpp"
 
 namespace bench {
 namespace {
@@ -71,7 +71,7 @@ void add(const std::string& name, const pindown_backend& backend) {
 }
 
 const bool kRegistered = [] {
-  if (static const auto loopback = pindown::wire::Loopback::open(); loopback)
+  if (static const auto loopback = pindown::loopback::QueuePairs::open(); loopback)
     add("verbs", pindown::verbs_backend(loopback->pd()));
   try {
     static const pindown::Uring uring;

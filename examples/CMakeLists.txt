@@ -1,5 +1,5 @@
 foreach(source stale.cpp rdma_write.cpp fixed_buffers.c watch_memory.c event_loop.cpp hypervisor.cpp)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE pindown pindown_wire)
+  target_link_libraries(${name} PRIVATE pindown pindown_loopback)
 endforeach()

@@ -6,10 +6,10 @@
 #include <iostream>
 #include <pindown/monitor.hpp>
 
-#include "wire/loopback.hpp"
+#include "loopback/queue_pairs.hpp"
 
 int main() try {
-  auto queues = pindown::wire::Loopback::open();
+  auto queues = pindown::loopback::QueuePairs::open();
   if (!queues) throw std::runtime_error("this example needs an RDMA device with an active port");
   pindown::Monitor monitor(queues->context());
 

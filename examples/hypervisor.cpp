@@ -4,7 +4,7 @@
 #include <iostream>
 #include <pindown/space.hpp>
 
-#include "wire/loopback.hpp"
+#include "loopback/queue_pairs.hpp"
 
 constexpr size_t kSlot = 1 << 20;
 constexpr uint64_t kHigh = 1ULL << 32;
@@ -18,7 +18,7 @@ struct Copy {
 
 int main() try {
   using pindown::Access;
-  auto queues = pindown::wire::Loopback::open();
+  auto queues = pindown::loopback::QueuePairs::open();
   if (!queues) throw std::runtime_error("this example needs an RDMA device with an active port");
 
   // The hypervisor gives the guest memory at address 0, and at 4 GiB.

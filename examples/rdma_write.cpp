@@ -5,11 +5,11 @@
 #include <iostream>
 #include <pindown/pindown.hpp>
 
-#include "wire/loopback.hpp"
+#include "loopback/queue_pairs.hpp"
 
 int main() try {
   using pindown::Access;
-  auto queues = pindown::wire::Loopback::open();
+  auto queues = pindown::loopback::QueuePairs::open();
   if (!queues) throw std::runtime_error("this example needs an RDMA device with an active port");
   pindown::Cache cache(queues->pd());
 

@@ -4,7 +4,7 @@
 #include <iostream>
 #include <pindown/pindown.hpp>
 
-#include "wire/wire.hpp"
+#include "loopback/loopback.hpp"
 
 constexpr size_t kSize = 256 << 10;
 
@@ -23,12 +23,12 @@ static double nanoseconds_each(int times, auto work) {
 
 int main() try {
   using pindown::Access;
-  const auto wire = pindown::wire::open();
+  const auto channel = pindown::loopback::open();
   const auto send = [&](const pindown::Registration& from) {
-    return wire->transmit(from.sge()).substr(0, 9);
+    return channel->transmit(from.sge()).substr(0, 9);
   };
-  pindown::Cache cache(wire->backend());
-  std::cout << "Pinning through " << wire->name() << ".\n";
+  pindown::Cache cache(channel->backend());
+  std::cout << "Pinning through " << channel->name() << ".\n";
 
   const std::span buffer(map_buffer(nullptr, "old bytes"), kSize);
   // The naive cache registers the address once, and trusts it from then on.

@@ -50,12 +50,12 @@ target_link_options(pindown PRIVATE
 set_target_properties(pindown PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libpindown.map)
 
-add_library(pindown_wire INTERFACE)
-target_include_directories(pindown_wire INTERFACE . ../include)
-target_link_libraries(pindown_wire INTERFACE PkgConfig::verbs PkgConfig::uring Threads::Threads)
+add_library(pindown_loopback INTERFACE)
+target_include_directories(pindown_loopback INTERFACE . ../include)
+target_link_libraries(pindown_loopback INTERFACE PkgConfig::verbs PkgConfig::uring Threads::Threads)
 
 add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/child.cpp check/page_changes.cpp check/trial.cpp)
-target_link_libraries(pindown_check PUBLIC pindown_wire ${CMAKE_DL_LIBS})
+target_link_libraries(pindown_check PUBLIC pindown_loopback ${CMAKE_DL_LIBS})
 
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(plugin)

@@ -19,8 +19,8 @@ class Backoff {
       raw_syscall(SYS_sched_yield);
       return;
     }
-    const timespec nap{0, 50'000};
-    raw_syscall(SYS_nanosleep, &nap, nullptr);
+    const timespec interval{0, 50'000};
+    raw_syscall(SYS_nanosleep, &interval, nullptr);
   }
   // True after a few milliseconds.
   [[nodiscard]] bool long_wait() const { return rounds_ > kYields + 40; }

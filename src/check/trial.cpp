@@ -75,13 +75,13 @@ void Trial::transfer(char* address, size_t length) {
     ibv_sge source{reinterpret_cast<uintptr_t>(address), static_cast<uint32_t>(length), 0};
     uint32_t rkey = 0;
     real_.keys(real_.context, handle, &source.lkey, &rkey);
-    if (wire_->transmit(source) != std::string_view(address, length))
+    if (channel_->transmit(source) != std::string_view(address, length))
       outcome_.verdict = Outcome::Verdict::stale;
   };
   try {
     subject_->with_handle(address, length, transmit);
   } catch (const std::runtime_error&) {
-    if (memory_refused_) throw Unsupported(wire_->name() + " cannot pin such memory on this kernel");
+    if (memory_refused_) throw Unsupported(channel_->name() + " cannot pin such memory on this kernel");
     throw;
   }
 }

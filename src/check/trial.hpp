@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "wire/wire.hpp"
+#include "loopback/loopback.hpp"
 
 namespace pindown::check {
 
@@ -50,8 +50,8 @@ class Trial {
   bool judge_and_hit(char* address, size_t length);
   void transfer(char* address, size_t length);
 
-  std::unique_ptr<wire::Wire> wire_ = wire::open();
-  const pindown_backend real_ = wire_->backend();
+  std::unique_ptr<loopback::Channel> channel_ = loopback::open();
+  const pindown_backend real_ = channel_->backend();
   uint64_t pins_ = 0;
   bool memory_refused_ = false;
   uint8_t pattern_ = 0;

@@ -15,5 +15,5 @@ install(TARGETS pindown_tool COMPONENT tools)
 
 if(ucx_FOUND)
   add_plugin(pindown-check-ucx ../check/ucx_subject.cpp)
-  target_link_libraries(pindown-check-ucx PRIVATE pindown pindown_wire PkgConfig::ucx)
+  target_link_libraries(pindown-check-ucx PRIVATE pindown pindown_loopback PkgConfig::ucx)
 endif()

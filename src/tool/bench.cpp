@@ -3,10 +3,10 @@
 #include <cstring>
 #include <iostream>
 
+#include "loopback/loopback.hpp"
 #include "tool/commands.hpp"
 #include "tool/output.hpp"
 #include "tool/system.hpp"
-#include "wire/wire.hpp"
 
 namespace pindown::tool {
 namespace {
@@ -82,12 +82,12 @@ std::pair<double, double> fixed_and_page_cost(const std::vector<Cost>& costs) {
 }  // namespace
 
 int bench(const Arguments& arguments) {
-  const auto wire = wire::open();
-  const std::vector<Cost> costs = measure(wire->backend());
+  const auto channel = loopback::open();
+  const std::vector<Cost> costs = measure(channel->backend());
   const auto [fixed_cost, page_cost] = fixed_and_page_cost(costs);
   std::optional<size_t> wins_at_once;  // from this size on
   Json report = new_report("bench");
-  report.update({{"pins", wire->name()}, {"fixed_ns", fixed_cost}, {"page_ns", page_cost}});
+  report.update({{"pins", channel->name()}, {"fixed_ns", fixed_cost}, {"page_ns", page_cost}});
   Table rows{{"size", "register (us)", "copy (us)", "hit (ns)", "caching wins from"}};
   for (const Cost& cost : costs) {
     const std::optional<uint64_t> uses = cost.break_even_uses();
@@ -104,8 +104,8 @@ int bench(const Arguments& arguments) {
   report["break_even_bytes"] = wins_at_once ? Json(*wins_at_once) : Json();
   if (arguments.json) return print_json(report), kFine;
   print_table(rows);
-  std::cout << "\nThrough " << wire->name() << ", registering and deregistering takes " << fixed(fixed_cost)
-            << " ns, and " << fixed(page_cost, 1) << " ns more a page.\n"
+  std::cout << "\nThrough " << channel->name() << ", registering and deregistering takes "
+            << fixed(fixed_cost) << " ns, and " << fixed(page_cost, 1) << " ns more a page.\n"
             << (wins_at_once
                     ? "From " + bytes_text(static_cast<double>(*wins_at_once)) +
                           ", it beats a copy into a registered buffer even for one use.\n"

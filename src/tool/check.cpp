@@ -67,7 +67,7 @@ const char* word_for(const Outcome& outcome) {
 int check_freshness(const Arguments& arguments) {
   resolved_settings();
   Json report = new_report("check");
-  report["pins"] = check::ask_child([] { return wire::open()->name(); });
+  report["pins"] = check::ask_child([] { return loopback::open()->name(); });
   Json left_out = Json::object();
   const std::vector<Column> columns = columns_for(arguments, left_out);
   Table rows{{"change"}};

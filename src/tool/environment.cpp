@@ -24,10 +24,10 @@ std::vector<std::string> items_of(const std::string& list, const char* separator
 }
 
 // The user's entries keep their places, and a second `run` adds nothing.
-std::string joined(const std::string& list, const std::string& entry, bool in_front) {
+std::string joined(const std::string& list, const std::string& entry, bool prepend) {
   if (list.empty()) return entry;
   if (std::ranges::count(items_of(list, ":"), entry) != 0) return list;
-  return in_front ? entry + ":" + list : list + ":" + entry;
+  return prepend ? entry + ":" + list : list + ":" + entry;
 }
 
 std::string usable_stats_folder(const fs::path& folder) {

@@ -78,12 +78,12 @@ TEST(PinLimit, EvictsIdleRegionsThenFailsNamingTheLimit) {
     constexpr size_t kLimit = 4 << 20;
     const size_t piece = kLimit / 8 / kPage;
     become_unprivileged(kLimit);
-    wire::UringWire wire;
-    EXPECT_EQ(Cache(wire.backend()).stats().max_bytes, kLimit / 4 * 3);
-    Cache cache(wire.backend(), {.max_bytes = PINDOWN_UNLIMITED});
+    loopback::UringChannel channel;
+    EXPECT_EQ(Cache(channel.backend()).stats().max_bytes, kLimit / 4 * 3);
+    Cache cache(channel.backend(), {.max_bytes = PINDOWN_UNLIMITED});
     const Pages pages(12 * piece);
     madvise(pages.at(), pages.all().size(), MADV_NOHUGEPAGE);  // io_uring charges a huge page whole
-    for (size_t i = 0; i < 12; ++i) ASSERT_TRUE(sends_fresh(cache, wire, pages.span(i * piece, piece)));
+    for (size_t i = 0; i < 12; ++i) ASSERT_TRUE(sends_fresh(cache, channel, pages.span(i * piece, piece)));
     EXPECT_GE(cache.stats().evictions, 4U);
 
     std::vector<Registration> held;

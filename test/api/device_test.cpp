@@ -103,15 +103,15 @@ TEST_F(Module, WakesABlockedReadAndEpollAndSigio) {
 }
 
 TEST_F(Module, ProtectionChangesAndForkEmptyNoCache) {
-  const auto wire = wire::open();
-  Cache cache(wire->backend());
+  const auto channel = loopback::open();
+  Cache cache(channel->backend());
   ASSERT_EQ(cache.stats().monitor, PINDOWN_MONITOR_MODULE) << "auto should prefer it";
-  ASSERT_TRUE(sends_fresh(cache, *wire, pages.all()));
+  ASSERT_TRUE(sends_fresh(cache, *channel, pages.all()));
   mprotect(pages.at(), kPage, PROT_READ);
   mprotect(pages.at(), kPage, kReadWrite);
   in_child([] {});
   std::ofstream("/proc/self/clear_refs") << "4";  // soft-dirty tracking
-  EXPECT_TRUE(sends_fresh(cache, *wire, pages.all()));
+  EXPECT_TRUE(sends_fresh(cache, *channel, pages.all()));
   EXPECT_EQ(cache.stats().pins, 1U);
 }
 

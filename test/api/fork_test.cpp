@@ -20,12 +20,12 @@ TEST_F(Fork, ChildInheritsNoRegistrationAndCanStartAfresh) {
     pindown_region* region = nullptr;
     EXPECT_TRUE(refused(pindown_acquire(cache.get(), pages.at(), 1, 0, &region), ECHILD, "parent"));
     held.reset();
-    wire::UringWire own_wire;
-    Cache own(own_wire.backend());
-    EXPECT_TRUE(sends_fresh(own, own_wire, pages.all()));
+    loopback::UringChannel own_channel;
+    Cache own(own_channel.backend());
+    EXPECT_TRUE(sends_fresh(own, own_channel, pages.all()));
     EXPECT_TRUE(hits(own, pages.all()));
     pages.unmap_and_refill(0, 4);
-    EXPECT_TRUE(sends_fresh(own, own_wire, pages.all()));
+    EXPECT_TRUE(sends_fresh(own, own_channel, pages.all()));
     const Cache ended = std::move(cache);
   });
   EXPECT_TRUE(fresh(pages.all()));

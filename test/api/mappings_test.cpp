@@ -52,15 +52,15 @@ TEST_F(Memory, StackAndStaticDataAreKept) {
 TEST_F(Memory, ProgramCanGrowAMappingOfWhichAPieceIsCached) {
   for (const pindown_monitor_kind monitor : {PINDOWN_MONITOR_AUTO, PINDOWN_MONITOR_UFFD}) {
     cache.flush();
-    Cache watching(wire.backend(), {monitor});
+    Cache watching(channel.backend(), {monitor});
     auto* before = static_cast<char*>(mmap(nullptr, 16 * kPage, kReadWrite, kAnonymous, -1, 0));
-    ASSERT_TRUE(sends_fresh(watching, wire, {before + 4 * kPage, kPage}));
+    ASSERT_TRUE(sends_fresh(watching, channel, {before + 4 * kPage, kPage}));
     auto* after = static_cast<char*>(mremap(before, 16 * kPage, 4096 * kPage, MREMAP_MAYMOVE));
     ASSERT_NE(after, MAP_FAILED);
     for (const size_t page : {4, 4000}) {
-      EXPECT_TRUE(sends_fresh(watching, wire, {after + page * kPage, kPage}));
+      EXPECT_TRUE(sends_fresh(watching, channel, {after + page * kPage, kPage}));
       madvise(after + page * kPage, kPage, MADV_DONTNEED);
-      EXPECT_TRUE(sends_fresh(watching, wire, {after + page * kPage, kPage}));
+      EXPECT_TRUE(sends_fresh(watching, channel, {after + page * kPage, kPage}));
     }
     munmap(after, 4096 * kPage);
   }
@@ -68,15 +68,15 @@ TEST_F(Memory, ProgramCanGrowAMappingOfWhichAPieceIsCached) {
 
 TEST_F(Memory, TwoCachesOnOneBufferBothHearOfAChange) {
   const Pages pages(4);
-  wire::UringWire other_wire;
-  std::optional<Cache> other(other_wire.backend());
+  loopback::UringChannel other_channel;
+  std::optional<Cache> other(other_channel.backend());
   for (int round = 0; round < 2; ++round) {
     EXPECT_TRUE(fresh(pages.all()));
-    EXPECT_TRUE(sends_fresh(*other, other_wire, pages.all()));
+    EXPECT_TRUE(sends_fresh(*other, other_channel, pages.all()));
     pages.unmap_and_refill(1);
   }
   EXPECT_TRUE(fresh(pages.all()));
-  EXPECT_TRUE(sends_fresh(*other, other_wire, pages.all()));
+  EXPECT_TRUE(sends_fresh(*other, other_channel, pages.all()));
   other.reset();
   syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
   EXPECT_TRUE(fresh(pages.all()));
@@ -84,16 +84,16 @@ TEST_F(Memory, TwoCachesOnOneBufferBothHearOfAChange) {
 
 TEST_F(Memory, SharedMemoryIsKeptOnlyOnRequest) {
   const Pages shared(4, kReadWrite, MAP_SHARED | MAP_ANONYMOUS);
-  Cache careful(wire.backend(), {PINDOWN_MONITOR_HYBRID});
-  EXPECT_TRUE(sends_fresh(careful, wire, shared.all()));
+  Cache careful(channel.backend(), {PINDOWN_MONITOR_HYBRID});
+  EXPECT_TRUE(sends_fresh(careful, channel, shared.all()));
   EXPECT_FALSE(hits(careful, shared.all()));
   EXPECT_NE(std::string(careful.stats().uncached_reason).find("shared"), std::string::npos);
 
-  Cache trusting(wire.backend(), {PINDOWN_MONITOR_HYBRID, PINDOWN_KEEP_SHARED});
-  EXPECT_TRUE(sends_fresh(trusting, wire, shared.all()));
+  Cache trusting(channel.backend(), {PINDOWN_MONITOR_HYBRID, PINDOWN_KEEP_SHARED});
+  EXPECT_TRUE(sends_fresh(trusting, channel, shared.all()));
   EXPECT_TRUE(hits(trusting, shared.all()));
   madvise(shared.at(), kPage, MADV_REMOVE);
-  EXPECT_TRUE(sends_fresh(trusting, wire, shared.all()));
+  EXPECT_TRUE(sends_fresh(trusting, channel, shared.all()));
 }
 
 using Watches = WithMock;

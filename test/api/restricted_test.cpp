@@ -13,14 +13,14 @@ namespace {
 
 // Makes two caches, and returns their monitor's name.
 std::string works_with_default_monitor() {
-  wire::UringWire wire;
-  const Cache first(wire.backend());
-  Cache cache(wire.backend());
+  loopback::UringChannel channel;
+  const Cache first(channel.backend());
+  Cache cache(channel.backend());
   const Pages pages(2);
-  EXPECT_TRUE(sends_fresh(cache, wire, pages.all()));
+  EXPECT_TRUE(sends_fresh(cache, channel, pages.all()));
   EXPECT_EQ(hits(cache, pages.all()), cache.stats().monitor != PINDOWN_MONITOR_NONE);
   pages.unmap_and_refill(1);
-  EXPECT_TRUE(sends_fresh(cache, wire, pages.all()));
+  EXPECT_TRUE(sends_fresh(cache, channel, pages.all()));
   return pindown_monitor_name(cache.stats().monitor);
 }
 
@@ -102,16 +102,16 @@ TEST_F(Restricted, UnmapThatNoHookAnnouncedMakesTheMonitorStrict) {
 
 TEST_F(Restricted, ProgramThatClosesOurDescriptorGetsNoStaleHit) {
   in_child([] {
-    wire::UringWire wire;
-    Cache cache(wire.backend());
+    loopback::UringChannel channel;
+    Cache cache(channel.backend());
     const Pages pages(2);
-    EXPECT_TRUE(sends_fresh(cache, wire, pages.all()));
+    EXPECT_TRUE(sends_fresh(cache, channel, pages.all()));
     for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
       if (read_symlink(entry) == "anon_inode:[userfaultfd]") close(std::stoi(entry.path().filename()));
     }
     for (int round = 0; round < 3; ++round) {
       syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
-      EXPECT_TRUE(sends_fresh(cache, wire, pages.all()));
+      EXPECT_TRUE(sends_fresh(cache, channel, pages.all()));
     }
   });
 }

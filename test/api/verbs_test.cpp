@@ -112,10 +112,10 @@ TEST_F(Verbs, EvictsAtTheLimitOfTheRdmaCgroup) {
     ASSERT_TRUE(std::ofstream(groups + "cgroup.subtree_control") << "+rdma" << std::flush);
     ASSERT_TRUE(std::ofstream(groups + "few/rdma.max") << "rxe0 hca_object=16" << std::flush);
     ASSERT_TRUE(std::ofstream(groups + "few/cgroup.procs") << getpid() << std::flush);
-    const auto wire = wire::open();
-    Cache cache(wire->backend());
+    const auto channel = loopback::open();
+    Cache cache(channel->backend());
     const Pages pages(64);
-    for (size_t page = 0; page < 64; page += 2) EXPECT_TRUE(sends_fresh(cache, *wire, pages.span(page)));
+    for (size_t page = 0; page < 64; page += 2) EXPECT_TRUE(sends_fresh(cache, *channel, pages.span(page)));
     EXPECT_GE(cache.stats().evictions, 16U);
 
     std::vector<Registration> held;

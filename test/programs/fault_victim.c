@@ -67,7 +67,7 @@ static void transfer(pindown_uring* uring, pindown_cache* cache, char* buffer, s
   if (!TRY(pindown_acquire(cache, buffer, length, 0, &region))) return;
   struct io_uring* ring = pindown_uring_ring(uring);
   struct io_uring_cqe* done = NULL;
-  const int file = memfd_create("wire", 0);
+  const int file = memfd_create("sink", 0);
   io_uring_prep_write_fixed(io_uring_get_sqe(ring), file, buffer, length, 0,
                             (int)pindown_region_lkey(region));
   require(io_uring_submit(ring) == 1 && io_uring_wait_cqe(ring, &done) == 0, "the transfer failed");

@@ -90,10 +90,10 @@ class WithMock : public testing::Test {
 
 class WithRealPins : public testing::Test {
  protected:
-  testing::AssertionResult fresh(std::span<char> bytes) { return sends_fresh(cache, wire, bytes); }
+  testing::AssertionResult fresh(std::span<char> bytes) { return sends_fresh(cache, channel, bytes); }
 
-  wire::UringWire wire;
-  Cache cache{wire.backend()};
+  loopback::UringChannel channel;
+  Cache cache{channel.backend()};
 };
 
 }  // namespace pindown::test

@@ -49,10 +49,10 @@ void Pages::unmap_and_refill(size_t first, size_t count) const {
   EXPECT_EQ(mmap(at(first), count * kPage, kReadWrite, kAnonymous | MAP_NORESERVE, -1, 0), at(first));
 }
 
-testing::AssertionResult sends_fresh(Cache& cache, wire::Wire& wire, std::span<char> bytes) {
+testing::AssertionResult sends_fresh(Cache& cache, loopback::Channel& channel, std::span<char> bytes) {
   static std::atomic<unsigned> patterns;
   std::memset(bytes.data(), static_cast<int>(++patterns % 255 + 1), bytes.size());
-  if (wire.transmit(cache.acquire(bytes, kWrite).sge()) == std::string_view(bytes.data(), bytes.size())) {
+  if (channel.transmit(cache.acquire(bytes, kWrite).sge()) == std::string_view(bytes.data(), bytes.size())) {
     return testing::AssertionSuccess();
   }
   return testing::AssertionFailure() << "the transfer carried stale bytes";

@@ -9,7 +9,7 @@
 #include <string>
 #include <thread>
 
-#include "wire/wire.hpp"
+#include "loopback/loopback.hpp"
 
 namespace pindown::test {
 
@@ -44,7 +44,7 @@ class Pages {
 };
 
 // Writes a new pattern, and checks that a transfer through the cache carries it.
-testing::AssertionResult sends_fresh(Cache& cache, wire::Wire& wire, std::span<char> bytes);
+testing::AssertionResult sends_fresh(Cache& cache, loopback::Channel& channel, std::span<char> bytes);
 
 // Acquires and releases, and returns whether that was a hit.
 bool hits(Cache& cache, Bytes bytes, Access access = kWrite, const Placement& placement = {});

@@ -11,7 +11,7 @@ class WithVerbs : public testing::Test {
     if (!queues_) GTEST_SKIP() << "there is no RDMA device here; the guest has one";
   }
 
-  wire::Loopback& queues() { return *queues_; }
+  loopback::QueuePairs& queues() { return *queues_; }
 
   // By "write", "read" or "send".
   void transfer(std::string_view operation, const Registration& from, const Registration& to) {
@@ -21,7 +21,7 @@ class WithVerbs : public testing::Test {
   }
 
  private:
-  std::optional<wire::Loopback> queues_ = wire::Loopback::open();
+  std::optional<loopback::QueuePairs> queues_ = loopback::QueuePairs::open();
 };
 
 }  // namespace pindown::test

@@ -43,7 +43,7 @@ class Install(Case):
 
     def test_plugins_work_from_a_moved_tree_with_a_space(self):
         pindown = self.moved_tree("my tree") / "bin/pindown"
-        done = self.call(pindown, "run", PROGRAMS / "front_tests", "--gtest_filter=Ucx*",
+        done = self.call(pindown, "run", PROGRAMS / "plugin_tests", "--gtest_filter=Ucx*",
                          env={"PINDOWN_UCX_SELF": "yes"})
         self.assertEqual(done.stderr, "")
 

@@ -10,10 +10,10 @@ ALONE = {"PINDOWN_UCX_SELF": "yes", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self
 
 class Plugins(Case):
     def test_contracts_on_debians_stacks(self):
-        self.assertEqual(self.call(PINDOWN, "run", PROGRAMS / "front_tests", env=ALONE).stderr, "")
+        self.assertEqual(self.call(PINDOWN, "run", PROGRAMS / "plugin_tests", env=ALONE).stderr, "")
 
     def test_contracts_on_ucx_1_22_and_open_mpi_5(self):
-        done = self.call(PINDOWN, "run", PROGRAMS / "front_tests", env={**ALONE, **self.conda("openmpi-5.0")})
+        done = self.call(PINDOWN, "run", PROGRAMS / "plugin_tests", env={**ALONE, **self.conda("openmpi-5.0")})
         self.assertEqual(done.stderr, "")
         self.assertNotIn("SKIPPED", done.stdout)
 

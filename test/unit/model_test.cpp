@@ -27,15 +27,15 @@ class Oracle {
 
 class DataOracle final : public Oracle {
  public:
-  pindown_backend backend() override { return wire_->backend(); }
+  pindown_backend backend() override { return channel_->backend(); }
   bool fresh(const Registration& held, std::span<char> pages) override {
     const uint64_t stamp = ++stamps_;
     for (size_t at = 0; at < pages.size(); at += kPage) std::memcpy(&pages[at], &stamp, sizeof(stamp));
-    return wire_->transmit(held.sge()) == std::string_view(pages.data(), pages.size());
+    return channel_->transmit(held.sge()) == std::string_view(pages.data(), pages.size());
   }
 
  private:
-  std::unique_ptr<wire::Wire> wire_ = wire::open();
+  std::unique_ptr<loopback::Channel> channel_ = loopback::open();
   std::atomic<uint64_t> stamps_ = 0;
 };
 

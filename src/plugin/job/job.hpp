@@ -26,7 +26,7 @@ PINDOWN_EXPORT const char* objection_to(pindown_options options = {});
 PINDOWN_EXPORT pindown_cache* create_cache(const pindown_backend& backend, pindown_options options = {});
 PINDOWN_EXPORT void destroy_cache(pindown_cache* cache);
 
-// Set while the calling thread pins for one front, so that the other, beneath it, does not cache again.
+// Set while the calling thread pins for the Open MPI plugin, so that the UCX plugin does not cache it again.
 PINDOWN_EXPORT extern constinit thread_local bool pinning_for_a_cache [[gnu::tls_model("initial-exec")]];
 
 }  // namespace pindown::job

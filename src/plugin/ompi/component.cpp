@@ -52,7 +52,7 @@ int register_parameters() {
 }
 
 // The first component of a name wins. Excluding the others would cost GPU jobs their own caches.
-void move_to_front() {
+void move_to_head() {
   opal_list_t* components = &OPAL_SYMBOL(opal_rcache_base_framework)->framework_components;
   for (opal_list_item_t* item = opal_list_get_first(components); item != opal_list_get_end(components);
        item = opal_list_get_next(item)) {
@@ -73,7 +73,7 @@ int open_component() {
   }
   if (const char* why = job::objection_to(options)) return keep_out(why);
   take_name("grdma");
-  move_to_front();
+  move_to_head();
   *OPAL_SYMBOL(mca_rcache_base_used_mem_hooks) = 1;  // so that Open MPI does not start its own hooks
   return OPAL_SUCCESS;
 }

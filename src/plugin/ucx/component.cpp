@@ -57,7 +57,7 @@ ucs_status_t open_and_wrap(Component* component, const char* name, const void* c
   opening = true;
   const ucs_status_t status = original_md_open(component, name, config, md);
   opening = false;
-  if (status == UCS_OK) put_cache_in_front(**md, minor_version, wraps_self());
+  if (status == UCS_OK) cache_registrations_of(**md, minor_version, wraps_self());
   return status;
 }
 

@@ -211,7 +211,7 @@ class Domain : MdOps {
 
 }  // namespace
 
-void put_cache_in_front(Md& md, unsigned ucx_minor, bool dummy_handles) {
+void cache_registrations_of(Md& md, unsigned ucx_minor, bool dummy_handles) {
   auto domain = std::make_unique<Domain>(md, ucx_minor, dummy_handles);
   if (domain->start()) std::ignore = domain.release();  // it ends when the domain closes
 }

@@ -12,7 +12,7 @@ namespace pindown::ucx {
 // `find` holds the handle, so no removal can come between the two loads.
 class KnownHandles {
  public:
-  // Callers of these two take turns.
+  // These two are not thread-safe.
   void add(void* handle, pindown_region* region) {
     Place& place = place_of(handle);
     if (place.handle.load(std::memory_order_relaxed) != nullptr) return;

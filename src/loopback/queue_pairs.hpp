@@ -11,12 +11,12 @@
 #include <system_error>
 #include <vector>
 
-namespace pindown::wire {
+namespace pindown::loopback {
 
-class Loopback {
+class QueuePairs {
  public:
   // On the first active port, if there is one.
-  static std::optional<Loopback> open() {
+  static std::optional<QueuePairs> open() {
     const Owned<ibv_device*, ibv_free_device_list> devices(ibv_get_device_list(nullptr));
     for (ibv_device** device = devices.get(); device != nullptr && *device != nullptr; ++device) {
       Owned<ibv_context, ibv_close_device> context(ibv_open_device(*device));
@@ -27,7 +27,7 @@ class Loopback {
       for (auto gid = gids.rbegin(); gid != gids.rend(); ++gid) {
         ibv_port_attr port{};
         if (ibv_query_port(context.get(), gid->port_num, &port) == 0 && port.state == IBV_PORT_ACTIVE) {
-          return Loopback(std::move(context), *gid, port.lid);
+          return QueuePairs(std::move(context), *gid, port.lid);
         }
       }
     }
@@ -92,7 +92,7 @@ class Loopback {
     return object;
   }
 
-  Loopback(Owned<ibv_context, ibv_close_device> opened, const ibv_gid_entry& gid, uint16_t lid)
+  QueuePairs(Owned<ibv_context, ibv_close_device> opened, const ibv_gid_entry& gid, uint16_t lid)
       : context_(std::move(opened)),
         pd_(made(ibv_alloc_pd(context()), "ibv_alloc_pd")),
         channel_(made(ibv_create_comp_channel(context()), "ibv_create_comp_channel")),
@@ -139,4 +139,4 @@ class Loopback {
   Owned<ibv_qp, ibv_destroy_qp> responder_;
 };
 
-}  // namespace pindown::wire
+}  // namespace pindown::loopback

@@ -17,7 +17,7 @@ Stats totals() {
   return stats;
 }
 
-class UcxFront : public testing::Test {
+class UcxPlugin : public testing::Test {
  protected:
   void SetUp() override {
     uct_component_h* list = nullptr;
@@ -52,7 +52,7 @@ class UcxFront : public testing::Test {
   uct_md_h md = nullptr;
 };
 
-TEST_F(UcxFront, FlagsAndRightsArePartOfAHit) {
+TEST_F(UcxPlugin, FlagsAndRightsArePartOfAHit) {
   EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_RMA));
   EXPECT_TRUE(is_hit(UCT_MD_MEM_ACCESS_REMOTE_GET | UCT_MD_MEM_FLAG_HIDE_ERRORS));
   EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_ALL));
@@ -63,7 +63,7 @@ TEST_F(UcxFront, FlagsAndRightsArePartOfAHit) {
 }
 
 // They are more than the table that needs no lock has room for.
-TEST_F(UcxFront, EachOfManyHandlesEndsItsOwnHold) {
+TEST_F(UcxPlugin, EachOfManyHandlesEndsItsOwnHold) {
   constexpr size_t kHandles = 6'000;
   const Pages many(2 * kHandles);
   std::vector<void*> handles(kHandles);
@@ -80,7 +80,7 @@ TEST_F(UcxFront, EachOfManyHandlesEndsItsOwnHold) {
   }
 }
 
-TEST_F(UcxFront, InvalidationCompletesAfterTheLastHolderIfUcxCanWait) {
+TEST_F(UcxPlugin, InvalidationCompletesAfterTheLastHolderIfUcxCanWait) {
   void* memh = map(UCT_MD_MEM_ACCESS_RMA);
   ASSERT_EQ(map(UCT_MD_MEM_ACCESS_RMA), memh);
   uct_completion_t done{[](uct_completion_t* self) { self->status = UCS_ERR_CANCELED; }, 1, UCS_OK};
@@ -93,7 +93,7 @@ TEST_F(UcxFront, InvalidationCompletesAfterTheLastHolderIfUcxCanWait) {
   EXPECT_EQ(done.status, UCS_ERR_CANCELED);
 }
 
-TEST_F(UcxFront, DmabufAndDeviceMemoryPassThrough) {
+TEST_F(UcxPlugin, DmabufAndDeviceMemoryPassThrough) {
   using Params = ucx::RegParams;
   const auto reg = reinterpret_cast<ucs_status_t (*)(uct_md_h, void*, size_t, const Params*, void**)>(
       dlsym(RTLD_DEFAULT, "uct_md_mem_reg_v2"));
@@ -109,7 +109,7 @@ TEST_F(UcxFront, DmabufAndDeviceMemoryPassThrough) {
 }
 
 // Plays a BTL that has room for two registrations.
-class OmpiFront : public testing::Test {
+class OmpiPlugin : public testing::Test {
  protected:
   using Registration = ompi::Registration;
 
@@ -126,10 +126,10 @@ class OmpiFront : public testing::Test {
           EXPECT_EQ(made->base, base);
           EXPECT_EQ(made->bound, made->base + size - 1);
           EXPECT_EQ(made->ref_count, 1);
-          auto& btl = *static_cast<OmpiFront*>(self);
+          auto& btl = *static_cast<OmpiPlugin*>(self);
           return btl.live == 2 ? OPAL_ERR_OUT_OF_RESOURCE : (++btl.live, ++btl.pins, OPAL_SUCCESS);
         },
-        [](void* self, Registration*) -> int { return --static_cast<OmpiFront*>(self)->live, OPAL_SUCCESS; }};
+        [](void* self, Registration*) -> int { return --static_cast<OmpiPlugin*>(self)->live, OPAL_SUCCESS; }};
     return OPAL_SYMBOL(mca_rcache_base_module_create)("grdma", nullptr, &resources);
   }
   void TearDown() override {
@@ -156,7 +156,7 @@ class OmpiFront : public testing::Test {
   mca_rcache_base_module_t* module = create();
 };
 
-TEST_F(OmpiFront, FillsInTheRegistrationAndHonoursRights) {
+TEST_F(OmpiPlugin, FillsInTheRegistrationAndHonoursRights) {
   Registration* held = hold(1);
   EXPECT_EQ(held->rcache, module);
   EXPECT_EQ(held->base, static_cast<void*>(pages.at(1)));
@@ -170,7 +170,7 @@ TEST_F(OmpiFront, FillsInTheRegistrationAndHonoursRights) {
   EXPECT_FALSE(is_hit(1, MCA_RCACHE_FLAGS_SO_MEM));
 }
 
-TEST_F(OmpiFront, BypassPersistAndAcceleratorMemoryAreNotShared) {
+TEST_F(OmpiPlugin, BypassPersistAndAcceleratorMemoryAreNotShared) {
   is_hit(0);
   for (const uint32_t flag : {uint32_t{MCA_RCACHE_FLAGS_CACHE_BYPASS}, uint32_t{MCA_RCACHE_FLAGS_PERSIST},
                               ompi::kAcceleratorMemory}) {
@@ -179,7 +179,7 @@ TEST_F(OmpiFront, BypassPersistAndAcceleratorMemoryAreNotShared) {
   }
 }
 
-TEST_F(OmpiFront, EvictsAndRetriesWhenTheBtlIsOutOfRoom) {
+TEST_F(OmpiPlugin, EvictsAndRetriesWhenTheBtlIsOutOfRoom) {
   for (const size_t page : {0, 2, 4}) EXPECT_FALSE(is_hit(page));
   const std::array held{hold(0), hold(2)};
   EXPECT_EQ(hold(6), nullptr);
@@ -190,7 +190,7 @@ TEST_F(OmpiFront, EvictsAndRetriesWhenTheBtlIsOutOfRoom) {
   EXPECT_EQ(live, 1);
 }
 
-TEST_F(OmpiFront, InvalidateRangeNeverFailsOrCallsTheBtl) {
+TEST_F(OmpiPlugin, InvalidateRangeNeverFailsOrCallsTheBtl) {
   is_hit(0);
   Registration* held = hold(2);
   EXPECT_EQ(module->rcache_invalidate_range(module, pages.at(), 4 * kPage), OPAL_SUCCESS);
@@ -200,7 +200,7 @@ TEST_F(OmpiFront, InvalidateRangeNeverFailsOrCallsTheBtl) {
   EXPECT_EQ(live, 1);
 }
 
-TEST_F(OmpiFront, ModulesShareNothingAndLeavePinnedIsHonoured) {
+TEST_F(OmpiPlugin, ModulesShareNothingAndLeavePinnedIsHonoured) {
   is_hit(0);
   int& leave_pinned = *OPAL_SYMBOL(opal_leave_pinned);
   ASSERT_EQ(std::exchange(leave_pinned, 0), 1);
