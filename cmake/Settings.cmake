@@ -13,6 +13,9 @@ add_compile_options(-Wall -Wextra -Wshadow)
 if(PINDOWN_SANITIZE)
   add_compile_options(-fsanitize=${PINDOWN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${PINDOWN_SANITIZE})
+  if(PINDOWN_SANITIZE STREQUAL thread)
+    add_compile_definitions(PINDOWN_THREAD_SANITIZER)
+  endif()
 endif()
 
 # The build tree has the layout of an installed one, so the command finds its files in both.

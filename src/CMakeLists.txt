@@ -5,16 +5,19 @@ add_library(pindown_objects OBJECT
   base/range.cpp
   base/reservation.cpp
   base/system.cpp
+  base/thread.cpp
+  notify/dispatcher.cpp
   notify/entry_patch.cpp
+  notify/hook_source.cpp
   notify/hooks.cpp
   notify/mappings.cpp
   notify/module_subscription.cpp
-  notify/monitor.cpp
-  notify/monitor_watches.cpp
+  notify/process_events.cpp
   notify/range_set.cpp
   notify/subscribe.cpp
   notify/user_subscription.cpp
   notify/userfaultfd.cpp
+  notify/userfaultfd_source.cpp
   rcache/budget.cpp
   rcache/cache.cpp
   rcache/cache_api.cpp

@@ -136,6 +136,22 @@ int hook_madvise(void* address, size_t length, int advice) {
   return proceed<int>(patches[layer][kMadvise], SYS_madvise, address, length, advice);
 }
 
+#if defined(PINDOWN_THREAD_SANITIZER)
+// glibc discards the rest of an exiting thread's stack after ThreadSanitizer has let go of the thread, when
+// instrumented code would crash. So that one call, known by its range, goes round the hook.
+template <size_t layer>
+[[clang::disable_sanitizer_instrumentation]] int enter_madvise(void* address, size_t length, int advice) {
+  constexpr uintptr_t kSpared = 64 << 10;  // more than glibc leaves below the stack pointer
+  const auto frame = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  if (frame - (reinterpret_cast<uintptr_t>(address) + length) < kSpared)
+    return static_cast<int>(syscall(SYS_madvise, address, length, advice));
+  return hook_madvise<layer>(address, length, advice);
+}
+#else
+template <size_t layer>
+constexpr auto enter_madvise = hook_madvise<layer>;
+#endif
+
 // Only this process can be given advice that discards. The call's ranges are not read, since a bad pointer
 // to them must get EFAULT, so every page counts as changed.
 template <size_t layer>
@@ -187,20 +203,10 @@ int hook_mprotect(void* address, size_t length, int protection) {
 template <size_t layer>
 std::array<void*, kHookCount> hooks_of_layer() {
   const auto code = [](auto* hook) { return reinterpret_cast<void*>(hook); };
-  return {code(hook_mmap<layer>),    code(hook_munmap<layer>),          code(hook_mremap<layer>),
-          code(hook_madvise<layer>), code(hook_process_madvise<layer>), code(hook_brk<layer>),
-          code(hook_shmat<layer>),   code(hook_mprotect<layer>)};
+  return {code(hook_mmap<layer>),     code(hook_munmap<layer>),          code(hook_mremap<layer>),
+          code(enter_madvise<layer>), code(hook_process_madvise<layer>), code(hook_brk<layer>),
+          code(hook_shmat<layer>),    code(hook_mprotect<layer>)};
 }
-
-// An exiting thread calls madvise after the sanitizer has let go of it, when instrumented code would crash.
-// Without that hook the proof fails, and the monitor becomes strict.
-#if defined(__SANITIZE_THREAD__)
-constexpr bool kThreadSanitizer = true;
-#elif defined(__has_feature)
-constexpr bool kThreadSanitizer = __has_feature(thread_sanitizer);
-#else
-constexpr bool kThreadSanitizer = false;
-#endif
 
 bool entry_is_known(size_t hook) {
   return functions[hook] == nullptr || EntryPatch::first_word(functions[hook]) == known_entries[hook];
@@ -217,8 +223,7 @@ void add_layer() {
                                                                  hooks_of_layer<2>(), hooks_of_layer<3>()};
   for (size_t hook = 0; hook < kHookCount; ++hook) {
     if (entry_is_known(hook)) continue;
-    if (hook != kMadvise || !kThreadSanitizer)
-      patches[layer][hook].apply(functions[hook], hooks[layer][hook]);
+    patches[layer][hook].apply(functions[hook], hooks[layer][hook]);
     layers_used = layer + 1;
     note_entry(hook);
   }
@@ -260,12 +265,14 @@ bool prove_hooks_fire() {
   if (page == nullptr) throw std::bad_alloc();
   proof_hooks = 0;
   proof_page = reinterpret_cast<uintptr_t>(page);
-  const bool called = mmap(page, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page &&
-                      madvise(page, size, MADV_DONTNEED) == 0 && mremap(page, size, size, 0) == page;
+  // Only the announcements count. The calls themselves may fail, as madvise does after mlockall.
+  std::ignore = mmap(page, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  madvise(page, size, MADV_DONTNEED);
+  std::ignore = mremap(page, size, size, 0);
   munmap(page, size);
   proof_page = 0;
   constexpr unsigned kTried = 1U << kMmap | 1U << kMunmap | 1U << kMremap | 1U << kMadvise;
-  return called && (proof_hooks & kTried) == kTried;
+  return (proof_hooks & kTried) == kTried;
 }
 
 bool hooks_intact() noexcept {

@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "notify/change_slots.hpp"
+#include "notify/in_flight.hpp"
 
 namespace pindown::detail {
 
@@ -19,8 +19,8 @@ class HookListener {
   ~HookListener() = default;
 };
 
-// Patches libc, the first time and after an overwrite, or throws. The listener lives for ever. Callers take
-// turns.
+// Patches libc, the first time and after an overwrite, or throws. The listener must live for ever. Not
+// thread-safe.
 void install_hooks(HookListener& listener);
 
 // Makes each call as the program would, and reports whether all reached a hook. They do not when

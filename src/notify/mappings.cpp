@@ -90,6 +90,8 @@ std::optional<Mapping> parse_maps_line(std::string_view line) noexcept {
 
 Mappings::Mappings() : maps_(open("/proc/self/maps", O_RDONLY | O_CLOEXEC)) {
   if (!maps_) fail_errno(errno, "cannot open /proc/self/maps (mount /proc)");
+  constexpr size_t kKernelDefault = 65530;
+  if (!(std::ifstream("/proc/sys/vm/max_map_count") >> max_map_count_)) max_map_count_ = kKernelDefault;
 }
 
 std::optional<Mapping> Mappings::at_or_after(uintptr_t address) noexcept {
@@ -121,16 +123,15 @@ std::optional<Mapping> Mappings::at_or_after(uintptr_t address) noexcept {
   return found;
 }
 
-size_t Mappings::count() const noexcept {
-  size_t lines = 0;
-  for_each_line(maps_, [&](std::string_view) { return ++lines != 0; });
-  return lines;
-}
-
-size_t max_map_count() {
-  size_t limit = 0;
-  std::ifstream("/proc/sys/vm/max_map_count") >> limit;
-  return limit != 0 ? limit : 65530;
+bool Mappings::room_for_a_watch() noexcept {
+  if (--watches_before_recount_ == 0) {
+    size_t count = 0;
+    for_each_line(maps_, [&](std::string_view) { return ++count != 0; });
+    const size_t room = max_map_count_ / 2 - std::min(count, max_map_count_ / 2);
+    crowded_ = room == 0;
+    watches_before_recount_ = std::max(room / 2, kLeastWatchesBetweenCounts);
+  }
+  return !crowded_;
 }
 
 }  // namespace pindown::detail

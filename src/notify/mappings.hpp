@@ -1,4 +1,4 @@
-// What the kernel says of this process's mappings. Nothing here allocates.
+// What the kernel says of this process's mappings. Only the constructor allocates.
 #pragma once
 
 #include <optional>
@@ -24,24 +24,28 @@ struct Mapping {
 // One line of /proc/self/maps, without its newline.
 std::optional<Mapping> parse_maps_line(std::string_view line) noexcept;
 
+// Not thread-safe.
 class Mappings {
  public:
   Mappings();
 
-  // The lowest mapping that ends above the address. Callers take turns.
+  // The lowest mapping that ends above the address.
   std::optional<Mapping> at_or_after(uintptr_t address) noexcept;
-  // Reads the whole list.
-  [[nodiscard]] size_t count() const noexcept;
+  // The kernel does not join a new mapping to a watched neighbour, so watches can raise the number of
+  // mappings. They stop at half of vm.max_map_count, which leaves the rest to the program.
+  [[nodiscard]] bool room_for_a_watch() noexcept;
 
   // For a forked child, which must not hold its parent's list open.
   void close() noexcept { maps_ = Descriptor(); }
 
  private:
+  static constexpr size_t kLeastWatchesBetweenCounts = 1024;
+
   Descriptor maps_;
   bool can_query_ = true;
+  size_t max_map_count_ = 0;
+  size_t watches_before_recount_ = kLeastWatchesBetweenCounts;
+  bool crowded_ = false;
 };
-
-// vm.max_map_count.
-size_t max_map_count();
 
 }  // namespace pindown::detail

@@ -45,7 +45,8 @@ SubscriptionPtr start_best(const SubscriptionOptions& options) {
     if (kind == PINDOWN_MONITOR_MODULE && access(PINDOWN_DEVICE_PATH, F_OK) != 0) continue;
     try {
       SubscriptionPtr subscription = start(options, kind);
-      if (kind == PINDOWN_MONITOR_HYBRID && !Monitor::get().hooks_proved()) cause = Monitor::kHooksBypassed;
+      if (kind == PINDOWN_MONITOR_HYBRID && !ProcessEvents::get().hooks().proved())
+        cause = HookSource::kBypassed;
       if (!cause.empty()) warn_once(subscription->kind(), cause);
       return subscription;
     } catch (const Error& error) {

@@ -1,44 +1,16 @@
-// One subscriber's view of the changes to this process's memory: a counter, and a list behind it.
+// How a subscriber hears of changes to this process's memory: a counter, and a queue of changed ranges.
 #pragma once
 
 #include <pindown/pindown.h>
 
 #include <array>
 #include <atomic>
-#include <cerrno>
 #include <memory>
 
-#include "base/range.hpp"
+#include "notify/refusal.hpp"
+#include "notify/subscriber.hpp"
 
 namespace pindown::detail {
-
-class Subscriber {
- public:
-  virtual void on_change(Range range) noexcept = 0;
-  // Whether any watch that the subscriber has begun, and not ended, overlaps the range.
-  [[nodiscard]] virtual bool needs(Range range) const noexcept = 0;
-
- protected:
-  ~Subscriber() = default;
-};
-
-// Why a range is not watched.
-struct Refusal {
-  int code;
-  const char* reason;
-};
-inline constexpr Refusal kUnmapped{EFAULT, "no mapping backs the range"};
-inline constexpr Refusal kSpecial{EOPNOTSUPP,
-                                  "the range is a device's mapping, a System V segment or inaccessible"};
-inline constexpr Refusal kShared{EOPNOTSUPP,
-                                 "the range is a shared or file mapping, which only the module sees"};
-inline constexpr Refusal kChanging{EAGAIN, "the range was changing at that moment"};
-inline constexpr Refusal kUnwatchable{EBUSY,
-                                      "the kernel will not watch the range; another userfaultfd may own it"};
-inline constexpr Refusal kTooManyWatches{ENOSPC, "the process is near its limit of mappings or watches"};
-inline constexpr Refusal kNoMemory{ENOMEM, "there was no memory for a watch"};
-inline constexpr Refusal kMonitorLost{EIO, "the monitor's descriptor was closed, or its hooks overwritten"};
-inline constexpr Refusal kNoMonitor{EOPNOTSUPP, "the monitor is 'none'"};
 
 class Subscription {
  public:
@@ -64,7 +36,7 @@ class Subscription {
   // Reports each later change to the range, at least until the first. Null on success. Thread-safe.
   [[nodiscard]] virtual const Refusal* watch(Range range, Cookie cookie) noexcept = 0;
 
-  // The subscriber makes the following calls one at a time.
+  // The rest is not thread-safe.
   // Ends a watch that the subscriber no longer counts among its needs.
   virtual void unwatch(Range range, Cookie cookie, const Subscriber& subscriber) noexcept = 0;
   // Hands over every change that the counter had counted at the call, and maybe wider ranges.

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "notify/change_list.hpp"
-#include "notify/change_slots.hpp"
+#include "notify/inbox.hpp"
 #include "notify/range_set.hpp"
 #include "rcache/page_table.hpp"
 #include "rcache/region_pool.hpp"

@@ -1,0 +1,36 @@
+#include "notify/process_events.hpp"
+
+#include <pthread.h>
+
+#include "base/error.hpp"
+
+namespace pindown::detail {
+namespace {
+
+std::mutex start_mutex;
+ProcessEvents* current = nullptr;
+
+}  // namespace
+
+ProcessEvents& ProcessEvents::get() {
+  static const int registered = pthread_atfork(nullptr, nullptr, after_fork_in_child);
+  if (registered != 0) fail_errno(registered, "pthread_atfork");
+  const std::lock_guard starting(start_mutex);
+  if (current == nullptr || current->dispatcher_.inherited()) current = new ProcessEvents;
+  return *current;
+}
+
+void ProcessEvents::after_fork_in_child() {
+  new (&start_mutex) std::mutex;
+  if (current == nullptr) return;
+  if (current->userfaultfd_) current->userfaultfd_->close_descriptor();
+  current->dispatcher_.close_descriptors();
+}
+
+UserfaultfdSource& ProcessEvents::userfaultfd() {
+  const std::lock_guard starting(start_mutex);
+  if (!userfaultfd_) userfaultfd_.emplace(dispatcher_, [this] { hooks_.note_unannounced_unmap(); });
+  return *userfaultfd_;
+}
+
+}  // namespace pindown::detail
