@@ -18,21 +18,30 @@ add_library(pindown_objects OBJECT
   notify/user_subscription.cpp
   notify/userfaultfd.cpp
   notify/userfaultfd_source.cpp
-  rcache/budget.cpp
+  rcache/backend.cpp
   rcache/cache.cpp
   rcache/cache_api.cpp
-  rcache/cache_evict.cpp
-  rcache/cache_miss.cpp
-  rcache/cache_reclaim.cpp
-  rcache/holds.cpp
+  rcache/cache_budget.cpp
+  rcache/eviction_policy.cpp
+  rcache/evictor.cpp
   rcache/interval_tree.cpp
+  rcache/lookup.cpp
   rcache/merge.cpp
   rcache/page_table.cpp
+  rcache/process_budget.cpp
   rcache/progress_thread.cpp
+  rcache/reference_counts.cpp
+  rcache/region_pool.cpp
+  rcache/registrar.cpp
   rcache/registry.cpp
+  rcache/retirement.cpp
   rcache/settings.cpp
   rcache/space.cpp
-  transport/uring.cpp
+  rcache/system_limits.cpp
+  transport/buffer_table.cpp
+  transport/unpin_backlog.cpp
+  transport/unpin_marker.cpp
+  transport/uring_api.cpp
   transport/verbs.cpp
   watch/monitor_api.cpp
   watch/verbs_monitor.cpp

@@ -18,10 +18,12 @@ add_library(test_support OBJECT support/support.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC pindown_loopback GTest::gtest PkgConfig::seccomp)
 
-add_executable(unit_tests unit/model_test.cpp unit/parsers_test.cpp unit/structures_test.cpp)
+add_executable(unit_tests unit/budget_test.cpp unit/cache_parts_test.cpp unit/dispatcher_test.cpp
+  unit/model_test.cpp unit/parsers_test.cpp unit/structures_test.cpp)
 target_link_libraries(unit_tests PRIVATE test_support pindown_objects)
 
-add_executable(api_tests api/budget_test.cpp api/device_test.cpp api/errors_test.cpp api/fork_test.cpp
+add_executable(api_tests api/backend_test.cpp api/shared_budget_test.cpp
+  api/budget_test.cpp api/device_test.cpp api/errors_test.cpp api/fork_test.cpp
   api/freshness_test.cpp api/mappings_test.cpp api/monitor_test.cpp api/regions_test.cpp api/restricted_test.cpp
   api/space_test.cpp api/threads_test.cpp api/uring_test.cpp api/verbs_test.cpp)
 target_link_libraries(api_tests PRIVATE test_support pindown_check pindown)

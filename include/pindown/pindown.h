@@ -41,6 +41,26 @@ enum {
   PINDOWN_ACCESS_RELAXED_ORDERING = 1 << 20 /* a mode, not a right: it must be equal for a hit */
 };
 
+/* What a backend is asked to pin. Later releases add fields, so read only those within struct_size. */
+typedef struct pindown_pin_request {
+  size_t struct_size;
+  void* addr;
+  size_t length;
+  uint64_t iova; /* the device's address for `addr` */
+  unsigned access;
+} pindown_pin_request;
+
+enum {
+  /* `unpin` may also run on any other thread, inside a call on another cache. Caches with such backends
+   * evict each other's idle regions to share the automatic budget. The others get equal parts of it. */
+  PINDOWN_BACKEND_UNPINS_ANYWHERE = 1 << 0,
+  /* The kernel counts the pins of all of a user's processes against one RLIMIT_MEMLOCK, so the ranks of a
+   * node share that limit. */
+  PINDOWN_BACKEND_CHARGES_USER = 1 << 1,
+  /* `max_regions` is this context's own, and not a device's that the ranks of a node share. */
+  PINDOWN_BACKEND_OWN_REGIONS = 1 << 2
+};
+
 /* What pins memory. The callbacks run on the threads that call the cache, several at once, and under no
  * lock of the cache's. They may allocate, map, unmap and block. They may not call this cache. */
 typedef struct pindown_backend {
@@ -59,6 +79,20 @@ typedef struct pindown_backend {
   uint64_t max_regions;
   /* Bits of `access`, from 5 to 30, that mean something to this backend. They must be equal for a hit. */
   uint64_t modes;
+
+  /* Used in place of `pin`, which may then be NULL. When it fails it may point `*error_text` at the cause,
+   * for pindown_last_error. The text must stay valid. */
+  int (*pin_region)(void* context, const pindown_pin_request* request, void** handle,
+                    const char** error_text);
+  /* As why_not_keep, for an answer that depends on what was pinned. Both are asked. */
+  const char* (*why_not_keep_region)(void* context, const pindown_pin_request* request, void* handle);
+  /* For a backend whose unpins take effect later: how many of the bytes given to `unpin` are still pinned.
+   * They count against a hard budget. If `wait` is not 0 an acquire needs the room, and the backend may wait
+   * a while for it. */
+  uint64_t (*still_pinned)(void* context, int wait);
+  /* The longest registration. Neither merging nor rounding to pages makes one longer. */
+  uint64_t max_length;
+  uint64_t flags; /* PINDOWN_BACKEND_ bits */
 } pindown_backend;
 
 /* How the cache learns of changes. docs/freshness.md says what each can miss. */
@@ -74,7 +108,8 @@ typedef enum pindown_monitor_kind {
 } pindown_monitor_kind;
 
 /* For max_bytes and max_regions. 0 takes the setting from the environment, else auto. A cache keeps
- * 4,000,000 regions at most, and evicts to stay within that. */
+ * 4,000,000 regions at most, and evicts to stay within that. A limit that is set is one cache's own. The
+ * automatic limit on bytes is the process's, and the caches that use it share it. */
 #define PINDOWN_UNLIMITED UINT64_MAX
 #define PINDOWN_AUTO (UINT64_MAX - 1)
 
@@ -84,8 +119,9 @@ enum {
   PINDOWN_KEEP_SHARED = 1 << 0,
   /* Merge regions whose rights differ, so that pages may gain rights that nobody asked for. */
   PINDOWN_MERGE_RIGHTS = 1 << 1,
-  /* When held regions fill the budget, register all the same, and unpin at the release. An automatic
-   * budget always does this. */
+  /* When held regions fill the budget, register all the same. Such a region serves hits while it is held.
+   * It is unpinned at its last release, unless it fits in the eighth of the budget that idle regions always
+   * keep. An automatic budget always does this. */
   PINDOWN_SOFT_BUDGET = 1 << 2,
   /* Unpin dead regions from a thread of the cache's own. The backend must allow that. */
   PINDOWN_PROGRESS_THREAD = 1 << 3
@@ -168,10 +204,10 @@ typedef struct pindown_stats {
   uint64_t unpins;
   uint64_t bytes_registered; /* the sum over all pins */
   uint64_t regions;          /* pinned now, dead ones included */
-  uint64_t bytes;
+  uint64_t bytes;            /* theirs, and those that the kernel has yet to unpin */
   uint64_t peak_bytes;
   uint64_t max_regions;
-  uint64_t max_bytes;
+  uint64_t max_bytes;          /* what this cache could have if the process's other caches had nothing */
   uint64_t monitor;            /* the pindown_monitor_kind in force now */
   const char* uncached_reason; /* of the latest registration that was not kept, or NULL */
 } pindown_stats;

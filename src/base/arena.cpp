@@ -8,13 +8,13 @@
 namespace pindown::detail {
 namespace {
 
-constexpr size_t kFirstChunk = size_t{256} << 10;
+constexpr size_t kFirstChunk = size_t{64} << 10;
 constexpr size_t kLargestChunk = size_t{16} << 20;
 
 }  // namespace
 
 Arena::Arena() {
-  if (!add_chunk(0)) throw std::bad_alloc();
+  if (!add_chunk(0)) fail_to_map(kFirstChunk);
 }
 
 Arena::~Arena() {

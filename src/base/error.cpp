@@ -22,11 +22,6 @@ const char* last_error() noexcept {
   return text != nullptr ? static_cast<const char*>(text) : current;
 }
 
-const char*& backend_complaint() noexcept {
-  thread_local const char* complaint = nullptr;
-  return complaint;
-}
-
 void set_last_error(const char* text) noexcept {
   current = "there was no memory for the text of the error";
   if (!have_key) return;

@@ -55,9 +55,6 @@ T*& result_slot(T** slot) {
 const char* last_error() noexcept;
 void set_last_error(const char* text) noexcept;
 
-// Lets a built-in backend say more than an errno: it leaves a literal here before it fails.
-const char*& backend_complaint() noexcept;
-
 // Runs the body of a C entry point. The body returns a status, or nothing for success.
 template <typename Body>
 int c_boundary(Body&& body) {

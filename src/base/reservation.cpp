@@ -7,17 +7,19 @@
 
 namespace pindown::detail {
 
-Reservation::Reservation(size_t bytes) {
-  const long result = raw_syscall(SYS_mmap, 0, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (is_error(result)) fail(ENOMEM, "cannot set aside ", bytes >> 20, " MiB of addresses (see ulimit -v)");
-  range_ = pages_of(result, bytes);
+Reservation::Reservation(size_t wanted, size_t least) {
+  for (size_t bytes = wanted; range_.empty(); bytes = std::max(bytes / least / 8, size_t{1}) * least) {
+    const long result = raw_syscall(SYS_mmap, 0, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (!is_error(result)) range_ = pages_of(result, bytes);
+    if (is_error(result) && bytes == least) fail_to_map(bytes);
+  }
 }
 
 Reservation::~Reservation() { munmap(range_.pointer(), range_.size()); }
 
-bool Reservation::open_step(size_t offset) const noexcept {
-  return offset < range_.size() &&
-         raw_syscall(SYS_mprotect, range_.begin + offset, kStep, PROT_READ | PROT_WRITE) == 0;
+bool Reservation::open(size_t offset, size_t bytes) const noexcept {
+  return offset + bytes <= range_.size() &&
+         raw_syscall(SYS_mprotect, range_.begin + offset, bytes, PROT_READ | PROT_WRITE) == 0;
 }
 
 }  // namespace pindown::detail

@@ -1,4 +1,5 @@
-// Addresses set aside for arrays that grow and never move. They cost no memory until they are opened.
+// Addresses set aside for arrays that grow and never move. They cost no memory until they are opened, but
+// they do count against ulimit -v, and after mlockall against ulimit -l.
 #pragma once
 
 #include "base/range.hpp"
@@ -7,17 +8,16 @@ namespace pindown::detail {
 
 class Reservation {
  public:
-  // Arrays open this much at a time. It is a multiple of every page size.
-  static constexpr size_t kStep = size_t{64} << 10;
-
-  explicit Reservation(size_t bytes);  // throws
+  // Both sizes are multiples of the page size. If the process's limits do not allow `wanted` bytes, it takes
+  // a smaller multiple of `least`, or throws.
+  Reservation(size_t wanted, size_t least);
   Reservation(const Reservation&) = delete;
   Reservation& operator=(const Reservation&) = delete;
   ~Reservation();
 
   [[nodiscard]] Range range() const { return range_; }
-  // Makes the step at this offset zeroed memory. Safe beneath malloc.
-  [[nodiscard]] bool open_step(size_t offset) const noexcept;
+  // Makes these pages zeroed memory, if the range has them. Safe beneath malloc.
+  [[nodiscard]] bool open(size_t offset, size_t bytes) const noexcept;
 
  private:
   Range range_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <ctime>
 
 #include "base/system.hpp"
@@ -19,7 +20,11 @@ class Backoff {
       raw_syscall(SYS_sched_yield);
       return;
     }
-    const timespec interval{0, 50'000};
+    sleep();
+  }
+  // For less than a second. Unlike libc's calls, this is no cancellation point.
+  static void sleep(std::chrono::nanoseconds time = std::chrono::microseconds(50)) noexcept {
+    const timespec interval{0, time.count()};
     raw_syscall(SYS_nanosleep, &interval, nullptr);
   }
   // True after a few milliseconds.

@@ -73,7 +73,12 @@ class Descriptor {
 // Zeroed private pages, or null. No hook of ours or of another library runs.
 void* map_pages(size_t bytes) noexcept;
 
+// Throws an Error that names the limit which has just refused a mapping of this size.
+[[noreturn]] void fail_to_map(size_t bytes);
+
 // Zeroed pages that are zeroed again in a forked child, however the child was made. Throws.
 void* map_pages_wiped_on_fork(size_t bytes);
+// The same, or null.
+void* try_map_pages_wiped_on_fork(size_t bytes) noexcept;
 
 }  // namespace pindown::detail

@@ -15,8 +15,8 @@ namespace pindown::loopback {
 
 class QueuePairs {
  public:
-  // On the first active port, if there is one.
-  static std::optional<QueuePairs> open() {
+  // On the first device with an active port, after skipping some such devices.
+  static std::optional<QueuePairs> open(size_t skip = 0) {
     const Owned<ibv_device*, ibv_free_device_list> devices(ibv_get_device_list(nullptr));
     for (ibv_device** device = devices.get(); device != nullptr && *device != nullptr; ++device) {
       Owned<ibv_context, ibv_close_device> context(ibv_open_device(*device));
@@ -27,7 +27,8 @@ class QueuePairs {
       for (auto gid = gids.rbegin(); gid != gids.rend(); ++gid) {
         ibv_port_attr port{};
         if (ibv_query_port(context.get(), gid->port_num, &port) == 0 && port.state == IBV_PORT_ACTIVE) {
-          return QueuePairs(std::move(context), *gid, port.lid);
+          if (skip-- == 0) return QueuePairs(std::move(context), *gid, port.lid);
+          break;
         }
       }
     }

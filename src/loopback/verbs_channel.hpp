@@ -10,7 +10,7 @@ namespace pindown::loopback {
 
 class VerbsChannel final : public Channel {
  public:
-  static constexpr size_t kLongest = 1 << 20;
+  static constexpr size_t kLongest = 256 << 10;
 
   explicit VerbsChannel(QueuePairs queues) : queues_(std::move(queues)) {
     if (!region_) throw std::system_error(errno, std::generic_category(), "ibv_reg_mr");

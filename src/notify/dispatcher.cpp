@@ -46,6 +46,7 @@ std::unique_ptr<EventQueue> Dispatcher::open_queue(const EventSources& sources, 
   queue->counter = unlocked_.counters.allocate(mirror);
   if (queue->counter != nullptr) queues_.push_back(*queue);
   locked.unlock();
+  if (queue->counter == nullptr && !unlocked_.counters.full()) fail_to_map(page_size());
   if (queue->counter == nullptr)
     fail(EMFILE, "a process can have ", CounterTable::kCapacity, " caches and monitors at most");
   return queue;

@@ -1,4 +1,3 @@
-// A cache's own life: its start, a fork, and its end.
 #include "rcache/cache.hpp"
 
 #include "base/error.hpp"
@@ -7,19 +6,16 @@
 namespace pindown::detail {
 
 Cache::Cache(const pindown_backend& backend, const pindown_options& settings)
-    : backend_(backend), settings_(settings), budget_(settings, backend.max_regions) {
-  adopt(subscribe(SubscriptionOptions::from(settings_)));
+    : backend_(backend), settings_(settings) {
+  lookup_.changes().adopt(subscribe(SubscriptionOptions::from(settings_)));
 }
 
 Cache* Cache::create(const pindown_backend& backend, const pindown_options& settings) {
-  if (backend.pin == nullptr || backend.unpin == nullptr)
-    fail(EINVAL, "the backend needs both pin and unpin");
-  if ((backend.modes & ~uint64_t{INT32_MAX & ~kRights}) != 0)
-    fail(EINVAL, "a backend's modes are bits 5 to 30");
   auto* cache = new Cache(backend, settings);
   try {
     register_cache(*cache);
-    cache->start_progress_thread();
+    cache->budget_.join(ProcessBudget::get(), cache->evictor_);
+    cache->finish_start();
   } catch (...) {
     cache->destroy();
     throw;
@@ -27,114 +23,185 @@ Cache* Cache::create(const pindown_backend& backend, const pindown_options& sett
   return cache;
 }
 
-void Cache::adopt(SubscriptionPtr subscription) noexcept {
-  gate_ = seen_ = kClosed;
-  owned_subscription_ = std::move(subscription);
-  subscription_ = owned_subscription_.get();
-  counter_ = &owned_subscription_->counter();
-  disowned_ = false;
-}
-
-void Cache::start_progress_thread() {
+// The last steps, which need the lock to be free.
+void Cache::finish_start() {
+  if (budget_.shared()) budget_.process()->ask_others_to_shrink(evictor_);
   if ((settings_.flags & PINDOWN_PROGRESS_THREAD) == 0) return;
   progress_thread_ = std::make_unique<ProgressThread>(descriptor(), [this] { progress(); });
 }
 
-// Takes the lock, with the regions that changes have ended already unpinned.
-Cache::Lock Cache::enter() {
-  if (subscription().inherited()) {
-    SubscriptionPtr fresh = subscribe(SubscriptionOptions::from(settings_));
-    Lock lock(mutex_);
-    if (disown_if_forked()) {
-      adopt(std::move(fresh));
-      reap(lock);
-      lock.unlock();
-      start_progress_thread();
-    }
-  }
-  Lock lock(mutex_);
-  catch_up();
-  reap(lock);
+// On return, the idle regions whose pages have changed are unpinned.
+CacheLock Cache::lock_and_catch_up() {
+  if (inherited()) restart_in_child();
+  CacheLock lock(mutex_);
+  retirement_.invalidate_changed();
+  retirement_.finish_unlocking(lock);
+  evictor_.shrink_if_asked_unlocking(lock);
   return lock;
 }
 
-// In a forked child, ends every region so that none is unpinned. It is done at the child's first slow
-// call and not in the fork, which most children follow with an exec.
-bool Cache::disown_if_forked() noexcept {
-  if (!subscription().inherited()) return false;
-  if (std::exchange(disowned_, true)) return true;
-  end_overlapping(kAllAddresses, [](const Region&) { return true; });
-  for (Region& region : ended_) region.inherited = true;
-  for (Region& region : dead_) region.inherited = true;
-  unpinning_ = 0;
-  stats_ = {};
-  stats_.hits -= holds_.hits();
-  std::ignore = progress_thread_.release();  // the thread did not come along
-  return true;
+pindown_region* Cache::acquire(const Request& request) {
+  const RegionSpec wanted = registrar_.spec_for(request);
+  // While a change is still on its way to the counter, nothing that is cached can be trusted.
+  const bool trusted = !request.exact && (inherited() || lookup_.changes().subscription().await_events());
+  if (pindown_region* referenced = nullptr; trusted) {
+    if (lookup_.hit_through_tree(request.transfer, referenced)) return referenced;
+    if (referenced != nullptr) release(*static_cast<LookupEntry*>(referenced));
+  }
+
+  ReferenceCounts::enrol_thread();
+  CacheLock lock = lock_and_catch_up();
+  Region* region = trusted ? lookup_.hit_with_lock(request.transfer) : nullptr;
+  if (region != nullptr) {
+    ++stats_.hits;
+    EvictionPolicy::note_locked_hit(*region);
+  } else {
+    region = &registrar_.miss_unlocking(lock, request, wanted, trusted);
+  }
+  lookup_.extend_own_counters();
+  return region->entry;
 }
 
-void Cache::progress() { enter(); }
+void Cache::release_with_lock(Region& region) noexcept {
+  ReferenceCounts::enrol_thread();
+  CacheLock lock(mutex_);
+  if (references_after_end_ != 0) {
+    const bool last = --references_after_end_ == 0;
+    lock.unlock();
+    if (last) delete this;
+    return;
+  }
+  lookup_.extend_own_counters();
+  --region.locked_references;
+  after_release_unlocking(lock, region);
+}
+
+void Cache::report_release(Region& region) noexcept {
+  CacheLock lock(mutex_);
+  after_release_unlocking(lock, region);
+}
+
+// The caller no longer holds the region, so it may be in any state, or even stand for other pages by now.
+void Cache::after_release_unlocking(CacheLock& lock, Region& region) noexcept {
+  if (disown_if_inherited()) retirement_.finish_unlocking(lock);
+  if (region.state == Region::State::cached) {
+    evictor_.after_release_unlocking(lock, region);
+  } else if (region.state == Region::State::retired) {
+    retirement_.unpin_if_idle_unlocking(lock, region);
+  }
+}
+
+void Cache::flush(Range range, std::optional<uint64_t> iova_offset) {
+  CacheLock lock = lock_and_catch_up();
+  retirement_.flush_unlocking(lock, range, iova_offset);
+}
+
+bool Cache::evict_one() {
+  CacheLock lock = lock_and_catch_up();
+  return evictor_.evict_one_unlocking(lock);
+}
+
+void Cache::progress() { lock_and_catch_up(); }
 
 int Cache::descriptor() {
-  const Lock lock = enter();
-  return subscription().descriptor();
+  const CacheLock lock = lock_and_catch_up();
+  return lookup_.changes().subscription().descriptor();
+}
+
+pindown_stats Cache::current_stats() {
+  {
+    CacheLock lock = lock_and_catch_up();
+    evictor_.delayed_unpins().ask_unlocking(lock, false);
+  }
+  return stats();
 }
 
 pindown_stats Cache::stats() noexcept {
-  const Lock lock(mutex_);
-  const bool inherited = subscription().inherited();
-  pindown_stats stats = inherited ? pindown_stats{} : stats_;
-  if (!inherited) stats.hits += holds_.hits();
-  stats.monitor = subscription().kind();
-  stats.max_bytes = budget_.bytes.most;
-  stats.max_regions = budget_.regions.most;
+  const CacheLock lock(mutex_);
+  pindown_stats stats{};
+  if (!inherited()) {
+    stats = stats_;
+    stats.hits += lookup_.references().hits();
+    stats.regions = budget_.used().regions;
+    stats.bytes = budget_.used().bytes + evictor_.delayed_unpins().known();
+    stats.peak_bytes = std::max(stats.peak_bytes, evictor_.delayed_unpins().known());
+  }
+  stats.monitor = lookup_.changes().subscription().kind();
+  stats.max_bytes = budget_.ceiling().bytes;
+  stats.max_regions = budget_.ceiling().regions;
   return stats;
 }
 
 bool Cache::consistent() {
-  const Lock lock(mutex_);
-  bool agree = tree_.valid() && ended_.empty();
-  size_t live = 0;
-  uint64_t bytes = 0;
-  tree_.for_each_overlap(kAllAddresses, [&](const IntervalNode& node) {
+  const CacheLock lock(mutex_);
+  Amount in_tree;
+  Amount on_clock;
+  size_t cached = 0;
+  bool reports_agree = true;
+  lookup_.tree().for_each_overlap(kAllAddresses, [&](const IntervalNode& node) {
     const auto& region = static_cast<const Region&>(node);
-    const Offer& hint = table_.find(region.begin);
-    if (region.state == State::live) {
-      ++live;
-      agree = agree && !region.offer->withdrawn() && hint.region().state == State::live;
-    } else {
-      agree = agree && region.state == State::pending && region.offer->withdrawn();
-    }
-    bytes += region.range().size();
+    in_tree += {region.range().size(), 1};
+    if (region.state != Region::State::cached) return;
+    ++cached;
+    if (!EvictionPolicy::known_held(region)) on_clock += {region.range().size(), 1};
+    reports_agree = reports_agree && region.entry->reports_releases() == EvictionPolicy::known_held(region);
   });
-  return agree && live == clock_.size() && live + dead_.size() <= stats_.regions && bytes <= stats_.bytes;
+  return lookup_.consistent() && reports_agree && cached == policy_.size() && on_clock == policy_.idle() &&
+         budget_.used().covers(in_tree + Amount{0, retirement_.awaiting_release()}) &&
+         !budget_.limits().forbid(budget_.used());
+}
+
+// In a forked child, retires every region so that none is unpinned. This waits for the child's first slow
+// call, since most children only exec.
+bool Cache::disown_if_inherited() noexcept {
+  if (!inherited()) return false;
+  if (std::exchange(disowned_, true)) return true;
+  retirement_.disown_all();
+  budget_.forget_parent();
+  evictor_.delayed_unpins().forget();
+  stats_ = {};
+  stats_.hits -= lookup_.references().hits();
+  std::ignore = progress_thread_.release();  // the thread did not come along
+  return true;
+}
+
+void Cache::restart_in_child() {
+  SubscriptionPtr fresh = subscribe(SubscriptionOptions::from(settings_));
+  ProcessBudget& process = ProcessBudget::get();
+  {
+    CacheLock lock(mutex_);
+    if (!disown_if_inherited()) return;  // another thread was first
+    lookup_.changes().adopt(std::move(fresh));
+    budget_.join(process, evictor_);
+    disowned_ = false;
+    retirement_.finish_unlocking(lock);
+  }
+  finish_start();
 }
 
 void Cache::destroy() noexcept {
-  if (!subscription().inherited()) progress_thread_.reset();
-  Lock lock(mutex_);
-  if (!disown_if_forked()) {
-    catch_up();  // so that the last invalidations are counted
-    // The module's watches would otherwise last while a forked child has the device open.
-    end_overlapping(kAllAddresses, [](const Region&) { return true; });
-    for (Region& region : ended_)
-      subscription().unwatch(region.range(), reinterpret_cast<uintptr_t>(&region), *this);
+  if (!inherited()) {
+    progress_thread_.reset();
+    budget_.leave();
   }
-  dead_.splice(dead_.end(), ended_);
-  stats_.unpins += std::exchange(stats_.regions, 0);
-  stats_.bytes = 0;
+  CacheLock lock(mutex_);
+  if (!disown_if_inherited()) retirement_.invalidate_changed();  // so that the last invalidations are counted
+  const RegionList regions = retirement_.retire_all();
+  stats_.unpins += budget_.used().regions;
+  budget_.refund(budget_.used());
+  evictor_.delayed_unpins().forget();
   lock.unlock();
   retire_cache(*this);
-  owned_subscription_.reset();
+  lookup_.changes().end_subscription();
 
-  for (Region& region : dead_) {
-    if (!region.inherited) backend_.unpin(backend_.context, region.offer->handle());
-    region.offer->handle() = nullptr;
-    region.offer->keys() = {};
-    holds_after_end_ += holds_.usage(region).holds;
+  for (const Region& region : regions) {
+    if (!region.inherited) backend_.unpin(region);
+    region.entry->handle() = nullptr;
+    region.entry->keys() = {};
+    references_after_end_ += lookup_.references().usage(region).references;
   }
-  holds_.close();
-  if (holds_after_end_ == 0) delete this;
+  lookup_.references().close();
+  if (references_after_end_ == 0) delete this;
 }
 
 }  // namespace pindown::detail

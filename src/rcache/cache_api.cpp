@@ -11,29 +11,30 @@ namespace {
 int acquire_request(pindown_cache* cache, const Request& request, pindown_region** region) {
   return c_boundary([&] {
     pindown_region*& result = result_slot(region);
-    result = checked(cache).acquire(request)->offer;
+    result = checked(cache).acquire(request);
   });
 }
 
-// `*region` is what the fast path held and could not use.
+// `*region` is a reference that the fast path took and could not use.
 [[gnu::noinline]] int acquire_slowly(pindown_cache* cache, const void* addr, size_t length, unsigned access,
-                                     pindown_region** region, uint64_t delta) {
+                                     pindown_region** region, uint64_t iova_offset) {
   if (cache != nullptr && region != nullptr) pindown_release(cache, *region);
-  return acquire_request(cache, {addr, length, delta, access}, region);
+  return acquire_request(cache, {{reinterpret_cast<uintptr_t>(addr), length, iova_offset, access}}, region);
 }
 
 // The other bad arguments need no checks here: no region serves them.
 [[gnu::always_inline]] inline int acquire(pindown_cache* cache, const void* addr, size_t length,
-                                          uint64_t delta, unsigned access, pindown_region** region) {
+                                          uint64_t iova_offset, unsigned access, pindown_region** region) {
   if (cache != nullptr && region != nullptr) [[likely]] {
-    if (unwrap(cache)->hit({reinterpret_cast<uintptr_t>(addr), length, delta, access}, *region)) [[likely]]
+    if (unwrap(cache)->hit({reinterpret_cast<uintptr_t>(addr), length, iova_offset, access}, *region))
+        [[likely]]
       return 0;
   }
-  return acquire_slowly(cache, addr, length, access, region, delta);
+  return acquire_slowly(cache, addr, length, access, region, iova_offset);
 }
 
-Shape shape_of(const pindown_region* region) {
-  return region != nullptr ? unwrap(region)->region().shape() : Shape{};
+RegionSpec spec_of(const pindown_region* region) {
+  return region != nullptr ? unwrap(region)->region().spec() : RegionSpec{};
 }
 
 }  // namespace
@@ -50,8 +51,8 @@ int pindown_acquire_iova(pindown_cache* cache, const void* addr, size_t length, 
 
 int pindown_acquire_exact(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
                           unsigned access, pindown_region** region) {
-  return acquire_request(cache, {addr, length, iova - reinterpret_cast<uintptr_t>(addr), access, true},
-                         region);
+  const auto address = reinterpret_cast<uintptr_t>(addr);
+  return acquire_request(cache, {{address, length, iova - address, access}, true}, region);
 }
 
 void pindown_release(pindown_cache* cache, pindown_region* region) {
@@ -71,15 +72,15 @@ uint32_t pindown_region_rkey(const pindown_region* region) {
   return region != nullptr ? unwrap(region)->keys().rkey : 0;
 }
 
-void* pindown_region_addr(const pindown_region* region) { return shape_of(region).range.pointer(); }
+void* pindown_region_addr(const pindown_region* region) { return spec_of(region).bytes.pointer(); }
 
-size_t pindown_region_length(const pindown_region* region) { return shape_of(region).range.size(); }
+size_t pindown_region_length(const pindown_region* region) { return spec_of(region).bytes.size(); }
 
 uint64_t pindown_region_iova(const pindown_region* region) {
-  return shape_of(region).range.begin + shape_of(region).delta;
+  return spec_of(region).bytes.begin + spec_of(region).iova_offset;
 }
 
-unsigned pindown_region_access(const pindown_region* region) { return shape_of(region).access; }
+unsigned pindown_region_access(const pindown_region* region) { return spec_of(region).access; }
 
 int pindown_cache_create(const pindown_backend* backend, const pindown_options* options,
                          pindown_cache** cache) {
@@ -120,10 +121,7 @@ int pindown_cache_fd(pindown_cache* cache, int* fd) {
 }
 
 int pindown_cache_stats(pindown_cache* cache, pindown_stats* stats) {
-  return c_boundary([&] {
-    checked(cache).progress();
-    write_sized(unwrap(cache)->stats(), stats, "pindown_stats");
-  });
+  return c_boundary([&] { write_sized(checked(cache).current_stats(), stats, "pindown_stats"); });
 }
 
 int pindown_process_stats(pindown_stats* stats) {
@@ -144,9 +142,9 @@ int pindown_options_resolve(pindown_options* options) {
   return c_boundary([&] {
     require(options, "pindown_options");
     pindown_options settings = read_settings(options);
-    const Budget budget(settings, 0);
-    settings.max_bytes = budget.bytes.most;
-    settings.max_regions = budget.regions.most;
+    const Amount limits = CacheBudget(settings, {}).configured();
+    settings.max_bytes = limits.bytes;
+    settings.max_regions = limits.regions;
     write_sized(settings, options, "pindown_options");
   });
 }

@@ -7,8 +7,10 @@
 namespace pindown::detail {
 
 inline Cache* unwrap(pindown_cache* cache) { return reinterpret_cast<Cache*>(cache); }
-inline Offer* unwrap(pindown_region* region) { return static_cast<Offer*>(region); }
-inline const Offer* unwrap(const pindown_region* region) { return static_cast<const Offer*>(region); }
+inline LookupEntry* unwrap(pindown_region* region) { return static_cast<LookupEntry*>(region); }
+inline const LookupEntry* unwrap(const pindown_region* region) {
+  return static_cast<const LookupEntry*>(region);
+}
 
 inline Cache& checked(pindown_cache* cache) {
   require(cache, "the cache");

@@ -18,7 +18,7 @@ struct IntervalNode {
   bool red = false;
 };
 
-// Callers take turns, except as find_container allows.
+// Not thread-safe, except as find_container allows.
 class IntervalTree {
  public:
   IntervalTree();
@@ -48,7 +48,7 @@ class IntervalTree {
   }
 
   // A node that contains the range and that `accept` takes, within a number of steps. If nodes are never
-  // freed, this may run beside a writer: it may then miss a node, or offer one that has left the tree.
+  // freed, this may run beside a writer: it may then miss a node, or return one that has left the tree.
   template <typename Accept>
   IntervalNode* find_container(Range range, size_t steps, Accept accept) const {
     return search(header_.parent.load(std::memory_order_acquire), range.begin, range.end, accept, steps);

@@ -10,25 +10,27 @@ constexpr size_t kGrowth = 2;
 constexpr size_t kAlwaysWorthIt = size_t{64} << 10;
 
 // Whether each right of the pair was asked for on every page of the pair.
-bool rights_stay_put(const Shape& a, const Shape& b) {
-  return (a.range.contains(b.range) || grants(b.access, a.access)) &&
-         (b.range.contains(a.range) || grants(a.access, b.access));
+bool rights_stay_put(const RegionSpec& a, const RegionSpec& b) {
+  return (a.bytes.contains(b.bytes) || grants(b.access, a.access)) &&
+         (b.bytes.contains(a.bytes) || grants(a.access, b.access));
 }
 
 }  // namespace
 
-Shape plan_merge(const IntervalTree& tree, const Shape& wanted, Range bounds, bool spread_rights) noexcept {
+RegionSpec plan_merge(const IntervalTree& tree, const RegionSpec& wanted, Range bounds,
+                      bool spread_rights) noexcept {
   const size_t longest =
-      std::max(kAlwaysWorthIt, std::min(wanted.range.size(), SIZE_MAX / kGrowth) * kGrowth);
-  Shape plan = wanted;
-  tree.for_each_overlap(wanted.range, [&](const IntervalNode& node) {
+      std::max(kAlwaysWorthIt, std::min(wanted.bytes.size(), SIZE_MAX / kGrowth) * kGrowth);
+  RegionSpec plan = wanted;
+  tree.for_each_overlap(wanted.bytes, [&](const IntervalNode& node) {
     const auto& region = static_cast<const Region&>(node);
-    const Shape other = region.shape();
-    const Range joined = plan.range.hull(other.range);
-    const bool alike = other.delta == plan.delta && ((other.access ^ plan.access) & ~kRights) == 0;
-    if (region.state == Region::State::live && alike && joined.size() <= longest && bounds.contains(joined) &&
-        (spread_rights || rights_stay_put(plan, other))) {
-      plan = {joined, plan.delta, plan.access | other.access};
+    const RegionSpec other = region.spec();
+    const Range joined = plan.bytes.hull(other.bytes);
+    const bool alike =
+        other.iova_offset == plan.iova_offset && ((other.access ^ plan.access) & ~kRights) == 0;
+    if (region.state == Region::State::cached && !region.over_budget && alike && joined.size() <= longest &&
+        bounds.contains(joined) && (spread_rights || rights_stay_put(plan, other))) {
+      plan = {joined, plan.iova_offset, plan.access | other.access};
     }
   });
   return plan;

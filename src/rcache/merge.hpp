@@ -5,7 +5,8 @@
 
 namespace pindown::detail {
 
-// The wanted shape, widened over live regions that it overlaps. It has only pages that somebody asked for.
-Shape plan_merge(const IntervalTree& tree, const Shape& wanted, Range bounds, bool spread_rights) noexcept;
+// What is wanted, widened over cached regions that it overlaps. It has only pages that somebody asked for.
+RegionSpec plan_merge(const IntervalTree& tree, const RegionSpec& wanted, Range bounds,
+                      bool spread_rights) noexcept;
 
 }  // namespace pindown::detail

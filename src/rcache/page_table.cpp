@@ -3,6 +3,22 @@
 #include <utility>
 
 namespace pindown::detail {
+namespace {
+
+constexpr size_t kStep = size_t{64} << 10;  // a multiple of every page size
+
+// The most is enough for 250 GiB of crowded addresses. When the nodes run out, hits find some regions through
+// the tree.
+size_t node_bytes_for(size_t regions) {
+  constexpr size_t kBytesForARegion = 128;
+  constexpr size_t kMost = size_t{64} << 20;
+  return std::min((regions * kBytesForARegion / kStep + 1) * kStep, kMost);
+}
+
+}  // namespace
+
+PageTable::PageTable(LookupEntry* entries, size_t expected_regions)
+    : lookup_entries_(entries), nodes_(node_bytes_for(expected_regions), kStep) {}
 
 void PageTable::set(const Level& level, Entry& entry, Value value) {
   if (entry.load(std::memory_order_relaxed) == 0) ++level.used;
@@ -24,38 +40,38 @@ PageTable::Value PageTable::new_node(size_t depth) noexcept {
   if (int32_t& reused = free_nodes_[depth]; reused != 0) return std::exchange(reused, node(reused).next_free);
   const size_t entries_at = node_bytes_used_ + sizeof(Node);
   const size_t end = entries_at + kEntries[depth] * sizeof(Entry);
-  const size_t open = (node_bytes_used_ + Reservation::kStep - 1) / Reservation::kStep * Reservation::kStep;
-  if (end > open && !nodes_.open_step(open)) return 0;
+  const size_t open = (node_bytes_used_ + kStep - 1) / kStep * kStep;
+  if (end > open && !nodes_.open(open, kStep)) return 0;
   node_bytes_used_ = end;
-  return -static_cast<Value>((kNodeBytes - entries_at) / sizeof(Entry));
+  return -static_cast<Value>((nodes_.range().size() - entries_at) / sizeof(Entry));
 }
 
-void PageTable::publish(const Level& level, const Region& region, Range part) noexcept {
-  const Value own = region.offer - offers_;
+void PageTable::add(const Level& level, const Region& region, Range part) noexcept {
+  const Value own = region.entry - lookup_entries_;
   for_each_entry(level, part, [&](Entry& entry, Value value, Range span) {
     if (value == own) return;
     if (value == 0) return set(level, entry, own);
-    if (is_node(value)) return publish(below(level, value), region, part.intersection(span));
-    const Region& rival = offers_[value].region();
+    if (is_node(value)) return add(below(level, value), region, part.intersection(span));
+    const Region& rival = lookup_entries_[value].region();
     if (!rival.range().overlaps(span)) return;
     // At the last level both always contain the span.
     if (rival.range().contains(span) && region.range().contains(span)) {
       // Hits look up their first byte, so the region that reaches furthest serves most of them.
       if (region.end >= rival.end) set(level, entry, own);
     } else if (const Value split = new_node(level.depth + 1)) {
-      publish(below(level, split), rival, rival.range().intersection(span));
-      publish(below(level, split), region, region.range().intersection(span));
+      add(below(level, split), rival, rival.range().intersection(span));
+      add(below(level, split), region, region.range().intersection(span));
       set(level, entry, split);
     }
   });
 }
 
-void PageTable::withdraw(const Level& level, const Region& region, Range part) noexcept {
+void PageTable::remove(const Level& level, const Region& region, Range part) noexcept {
   for_each_entry(level, part, [&](Entry& entry, Value value, Range span) {
-    if (value == region.offer - offers_) set(level, entry, 0);
+    if (value == region.entry - lookup_entries_) set(level, entry, 0);
     if (!is_node(value)) return;
     Node& child = node(value);
-    withdraw(below(level, value), region, part.intersection(span));
+    remove(below(level, value), region, part.intersection(span));
     if (child.used > 0) return;
     set(level, entry, 0);
     child.next_free = std::exchange(free_nodes_[level.depth + 1], static_cast<int32_t>(value));

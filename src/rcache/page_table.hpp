@@ -13,10 +13,10 @@ namespace pindown::detail {
 // want different parts of it, so neither a huge region nor a lone one costs anything for each page.
 class PageTable {
  public:
-  explicit PageTable(Offer* offers) : offers_(offers) {}
+  PageTable(LookupEntry* entries, size_t expected_regions);
 
-  // Offer 0 if there is no hint. Needs no lock. The loads pair with the stores in `set`.
-  [[nodiscard]] Offer& find(uintptr_t address) const noexcept {
+  // The first lookup entry if there is no hint. Needs no lock. The loads pair with the stores in `set`.
+  [[nodiscard]] LookupEntry& find(uintptr_t address) const noexcept {
     Value entry = root_[index_at<0>(address)].load(std::memory_order_acquire);
     if (is_node(entry)) [[likely]] {
       const Entry* const nodes = nodes_end();
@@ -26,20 +26,18 @@ class PageTable {
       if (is_node(entry)) [[unlikely]]
         entry = nodes[entry + index_at<3>(address)].load(std::memory_order_acquire);
     }
-    return offers_[entry];
+    return lookup_entries_[entry];
   }
 
-  // Callers of these take turns. `part` limits which entries are visited.
-  void publish(const Region& region, Range part) noexcept { publish(root(), region, part); }
-  void withdraw(const Region& region) noexcept { withdraw(root(), region, region.range()); }
+  // These two are not thread-safe. `part` limits which entries are visited.
+  void add(const Region& region, Range part) noexcept { add(root(), region, part); }
+  void remove(const Region& region) noexcept { remove(root(), region, region.range()); }
 
  private:
-  // An offer's index, or if it is negative, the place of a node's entries, counted from nodes_end. Small
-  // entries keep the table in the processor's cache.
+  // A lookup entry's index, or if it is negative, the place of a node's entries, counted from nodes_end.
+  // Small entries keep the table in the processor's cache.
   using Entry = std::atomic<int32_t>;
   using Value = ptrdiff_t;
-  // Enough for 250 GiB of crowded addresses. Beyond that, hits find some regions through the tree.
-  static constexpr size_t kNodeBytes = size_t{64} << 20;
   // Addresses 4 TiB apart share an entry of the root.
   static constexpr std::array kShift{30, 21, 14, 12};
   static constexpr std::array<size_t, 4> kEntries{4096, 512, 128, 4};
@@ -75,12 +73,12 @@ class PageTable {
 
   Level root() { return {0, root_.data(), root_used_}; }
   Value new_node(size_t depth) noexcept;
-  void publish(const Level& level, const Region& region, Range part) noexcept;
-  void withdraw(const Level& level, const Region& region, Range part) noexcept;
+  void add(const Level& level, const Region& region, Range part) noexcept;
+  void remove(const Level& level, const Region& region, Range part) noexcept;
 
-  Offer* const offers_;
-  Reservation nodes_{kNodeBytes};
-  std::array<Entry, kEntries[0]> root_;
+  LookupEntry* const lookup_entries_;
+  Reservation nodes_;
+  std::array<Entry, kEntries[0]> root_{};
   uint32_t root_used_ = 0;
   size_t node_bytes_used_ = 0;
   // By depth, so that a late reader finds the size it expects.

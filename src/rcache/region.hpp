@@ -1,41 +1,85 @@
-// A registration.
+// The cache's record of one registration. docs/architecture.md has a picture of its states.
 #pragma once
 
 #include <boost/intrusive/list.hpp>
+#include <cassert>
 
 #include "rcache/interval_tree.hpp"
-#include "rcache/offer.hpp"
+#include "rcache/lookup_entry.hpp"
 
 namespace pindown::detail {
 
-// Regions are reused, and not freed before their cache is, so a hit may look at one in any state.
+// Records are reused, and not freed before their cache is, so a hit may look at one in any state. The tree
+// node's range is the pages that are pinned.
 struct Region : IntervalNode {
   enum class State : uint8_t {
-    unused,   // in the pool, or on its way there
-    pending,  // being pinned, and in the tree, so that a change finds it
-    passing,  // being pinned, and not to be kept
-    live,     // in the tree, the table and the clock
-    dead,     // gets no hits, and waits for its holders
+    free,              // in the pool
+    pinning,           // being pinned, and in the tree, so that a change to its pages finds it
+    pinning_uncached,  // being pinned for one caller, and not to be cached
+    cached,            // serves hits
+    retired,           // serves no more hits, and waits for its last reference
+    unpinning,         // with the backend, to be unpinned
   };
-
-  [[nodiscard]] Shape shape() const { return {range(), delta, access}; }
-  // Of a region that the caller does not hold, the answer may be out of date.
-  [[nodiscard]] bool serves(const Use& use) const {
-    if (offer->withdrawn() || use.delta != delta || !grants(access, use.access)) return false;
-    const Range own = range();
-    return use.within(own.end, own.size());
+  static constexpr bool may_follow(State from, State to) {
+    using enum State;
+    switch (from) {
+      case free:
+        return to == pinning || to == pinning_uncached;
+      case pinning:
+        return to == cached || to == pinning_uncached;
+      case pinning_uncached:
+        return to == retired || to == free;
+      case cached:
+        return to == retired;
+      case retired:
+        return to == unpinning;
+      default:
+        return to == free;
+    }
+  }
+  void become(State next) noexcept {
+    assert(may_follow(state, next));
+    state = next;
   }
 
-  State state = State::unused;
-  bool inherited = false;     // the pin is the parent process's
-  uint8_t lives = 0;          // passes of the clock hand that it survives
-  uint32_t locked_holds = 0;  // those counted under the lock; wraps, as holds may end in a lane
-  uint32_t hits_seen = 0;     // by the clock hand
+  [[nodiscard]] RegionSpec spec() const {
+    return {{begin + skipped_head, end - skipped_tail}, iova_offset, access};
+  }
+  void set_spec(const RegionSpec& spec) noexcept {
+    const Range pages = spec.pages();
+    begin = pages.begin;
+    end = pages.end;
+    skipped_head = static_cast<uint16_t>(spec.bytes.begin - pages.begin);
+    skipped_tail = static_cast<uint16_t>(pages.end - spec.bytes.end);
+    iova_offset = spec.iova_offset;
+    access = spec.access;
+  }
+  // Without a reference to the region, the answer may be out of date.
+  [[nodiscard]] bool serves(const Transfer& transfer) const {
+    if (entry->closed() || transfer.iova_offset != iova_offset || !grants(access, transfer.access))
+      return false;
+    const Range bytes = spec().bytes;
+    return transfer.within(bytes.end, bytes.size());
+  }
+
+  State state = State::free;
+  bool inherited = false;          // the pin is the parent process's
+  bool over_budget = false;        // it is cached only while it is held
+  Relaxed<uint16_t> skipped_head;  // bytes of the first page, and of the last, that are not registered
+  Relaxed<uint16_t> skipped_tail;
   Relaxed<unsigned> access;
-  Relaxed<uint64_t> delta;
-  Offer* offer = nullptr;
+  uint32_t locked_references =
+      0;  // counted under the lock; wraps, as a thread may release on its own counter
+  Relaxed<uint64_t> iova_offset;
+  LookupEntry* entry = nullptr;
+
+  // The eviction policy's.
+  uint32_t hits_seen = 0;
+  uint8_t lives = 0;
+  uint8_t list = 0;
+
+  // A region is on one list at most: the pool's, the eviction policy's or retirement's.
   boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> link;
-  Region* next_free = nullptr;
 };
 
 using RegionList =

@@ -1,4 +1,4 @@
-// A cache's regions, each with its offer for good.
+// A cache's region records. Each keeps one lookup entry for good.
 #pragma once
 
 #include <span>
@@ -9,47 +9,33 @@
 
 namespace pindown::detail {
 
+// The entries of as many regions as the cache expects lie in one range of addresses, which the fast path
+// needs. Any further regions get entries elsewhere, and are found through the tree. Not thread-safe.
 class RegionPool {
  public:
-  // Offer 0 stands for no region. It serves nothing and is never withdrawn, so a hit needs no test for it.
-  explicit RegionPool(Arena& arena) : regions_(arena) {
-    Region* none = take();
-    if (none == nullptr) throw std::bad_alloc();
-    none->offer->open({});
-  }
+  RegionPool(Arena& arena, size_t expected_regions);
 
   // Null if there is no memory.
-  Region* take() noexcept {
-    Region* region = regions_.take();
-    if (region == nullptr || region->offer != nullptr || add_offer(*region)) return region;
-    give(*region);
-    return nullptr;
-  }
-  void give(Region& region) noexcept { regions_.give(&region); }
+  Region* allocate() noexcept;
+  void free(Region& region) noexcept;
 
-  // Of every region so far.
-  [[nodiscard]] std::span<Offer> offers() const {
-    return {static_cast<Offer*>(arrays_.range().pointer()), count_};
+  // From the first entry of the fast path's range to the last that is in use, with the other arrays between.
+  // The first stands for no region. It serves nothing and stays open, so a hit needs no test for it.
+  [[nodiscard]] std::span<LookupEntry> fast_entries() const noexcept { return fast_entries_; }
+  [[nodiscard]] bool is_fast(const Region& region) const noexcept {
+    return reinterpret_cast<uintptr_t>(region.entry) - addresses_.range().begin < addresses_.range().size();
   }
 
  private:
-  static constexpr size_t kArrayBytes = Offer::kMost * sizeof(Offer);
+  Region* add_region() noexcept;
+  LookupEntry* add_block() noexcept;
 
-  bool add_offer(Region& region) noexcept {
-    const size_t used = offers().size_bytes();
-    if (used == kArrayBytes) return false;
-    for (size_t array = 0; used % Reservation::kStep == 0 && array < Offer::kArrays; ++array) {
-      if (!arrays_.open_step(array * kArrayBytes + used)) return false;
-    }
-    ++count_;
-    region.offer = &offers().back();
-    region.offer->belong_to(region);
-    return true;
-  }
-
-  Reservation arrays_{Offer::kArrays * kArrayBytes};
-  Pool<Region> regions_;
-  size_t count_ = 0;
+  Arena& arena_;
+  Reservation addresses_;
+  size_t opened_bytes_ = 0;
+  std::span<LookupEntry> fast_entries_;
+  std::span<LookupEntry> unused_entries_;  // the rest of the latest block
+  RegionList free_;                        // those with fast entries come first
 };
 
 }  // namespace pindown::detail

@@ -15,11 +15,11 @@ struct pindown_space {
   // Takes no lock, and may read slots that are moving. That is safe: the cache has no region that a
   // slot does not justify, so whatever serves these guest addresses is right.
   bool hit(uint64_t guest, size_t length, unsigned access, pindown_region*& held) noexcept {
-    const uint64_t delta = slots_[std::min(first_ending_above(guest), slots_.size() - 1)].delta;
-    return unwrap(cache)->hit({guest - delta, length, delta, access}, held);
+    const uint64_t iova_offset = slots_[std::min(first_ending_above(guest), slots_.size() - 1)].iova_offset;
+    return unwrap(cache)->hit({guest - iova_offset, length, iova_offset, access}, held);
   }
 
-  Region* acquire(uint64_t guest, size_t length, unsigned access) {
+  pindown_region* acquire(uint64_t guest, size_t length, unsigned access) {
     if (length == 0) fail(EINVAL, "the length is zero");
     const Range wanted = pages_of(guest, length);
     if (wanted.empty()) fail(EINVAL, length, " bytes at guest address 0x", std::hex, guest, " wrap around");
@@ -29,15 +29,15 @@ struct pindown_space {
     for (uint64_t at = guest; at < wanted.end; at = slots_[index++].end) {
       if (index == count_ || slots_[index].begin > at)
         fail(EFAULT, "no slot has guest address 0x", std::hex, at);
-      if (slots_[index].delta != slots_[first].delta) {
+      if (slots_[index].iova_offset != slots_[first].iova_offset) {
         fail(EXDEV, "the slots that meet at guest address 0x", std::hex, at,
              " are not contiguous on the host");
       }
     }
-    const uint64_t delta = slots_[first].delta;
+    const uint64_t iova_offset = slots_[first].iova_offset;
     const Range bounds = index == first + 1 ? slots_[first].range() : wanted;
     return unwrap(cache)->acquire(
-        {reinterpret_cast<void*>(guest - delta), length, delta, access, false, on_host(bounds, delta)});
+        {{guest - iova_offset, length, iova_offset, access}, false, on_host(bounds, iova_offset)});
   }
 
   void add(uint64_t guest, void* host, size_t length) {
@@ -52,7 +52,7 @@ struct pindown_space {
       fail(EEXIST, "the slot overlaps the one at guest address 0x", std::hex, slots_[index].range().begin);
     }
     if (count_ == slots_.size()) fail(ENOSPC, "a space has ", slots_.size(), " slots at most");
-    for (size_t i = count_; i > index; --i) slots_[i].set(slots_[i - 1].range(), slots_[i - 1].delta);
+    for (size_t i = count_; i > index; --i) slots_[i].set(slots_[i - 1].range(), slots_[i - 1].iova_offset);
     slots_[index].set({guest, guest + length}, guest - pages.begin);
     count_ = count_ + 1;
   }
@@ -62,10 +62,10 @@ struct pindown_space {
     const size_t index = first_ending_above(guest);
     if (index == count_ || slots_[index].begin != guest)
       fail(ENOENT, "no slot begins at guest address 0x", std::hex, guest);
-    const uint64_t delta = slots_[index].delta;
-    unwrap(cache)->flush(on_host(slots_[index].range(), delta), delta);
+    const uint64_t iova_offset = slots_[index].iova_offset;
+    unwrap(cache)->flush(on_host(slots_[index].range(), iova_offset), iova_offset);
     count_ = count_ - 1;
-    for (size_t i = index; i < count_; ++i) slots_[i].set(slots_[i + 1].range(), slots_[i + 1].delta);
+    for (size_t i = index; i < count_; ++i) slots_[i].set(slots_[i + 1].range(), slots_[i + 1].iova_offset);
   }
 
  private:
@@ -74,14 +74,16 @@ struct pindown_space {
     void set(Range guest, uint64_t guest_minus_host) {
       begin = guest.begin;
       end = guest.end;
-      delta = guest_minus_host;
+      iova_offset = guest_minus_host;
     }
     Relaxed<uint64_t> begin;
     Relaxed<uint64_t> end;
-    Relaxed<uint64_t> delta;
+    Relaxed<uint64_t> iova_offset;
   };
 
-  static Range on_host(Range guest, uint64_t delta) { return {guest.begin - delta, guest.end - delta}; }
+  static Range on_host(Range guest, uint64_t iova_offset) {
+    return {guest.begin - iova_offset, guest.end - iova_offset};
+  }
 
   [[nodiscard]] size_t first_ending_above(uint64_t guest) const noexcept {
     const auto used = std::span(slots_).first(count_);
@@ -137,6 +139,6 @@ int pindown_space_acquire(pindown_space* space, uint64_t guest, size_t length, u
   }
   return c_boundary([&] {
     pindown_region*& result = result_slot(region);
-    result = checked(space).acquire(guest, length, access)->offer;
+    result = checked(space).acquire(guest, length, access);
   });
 }

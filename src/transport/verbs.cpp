@@ -5,6 +5,7 @@
 
 #include "base/range.hpp"
 #include "base/sized_struct.hpp"
+#include "transport/built_in.hpp"
 
 // Exported by libibverbs, and declared only in its header for providers.
 extern "C" int ibv_dontfork_range(void* base, size_t size);
@@ -13,13 +14,20 @@ using namespace pindown::detail;
 
 namespace {
 
-int pin(void* pd, void* addr, size_t length, uint64_t iova, unsigned access, void** handle) {
+int pin_region(void* pd, const pindown_pin_request* request, void** handle, const char** error_text) {
   ibv_mr* mr = nullptr;
-  const int status = register_region(static_cast<ibv_pd*>(pd), addr, length, iova, access, mr);
+  const int status = register_region(static_cast<ibv_pd*>(pd), request->addr, request->length, request->iova,
+                                     request->access, mr);
   *handle = mr;
   if (status != -EAGAIN) return status;
-  backend_complaint() = "the cgroup's rdma.max or the device allows no more regions";
+  *error_text = "the cgroup's rdma.max or the device allows no more regions";
   return -ENOSPC;  // so that the cache evicts
+}
+
+int pin(void* pd, void* addr, size_t length, uint64_t iova, unsigned access, void** handle) {
+  const pindown_pin_request request{sizeof(request), addr, length, iova, access};
+  const char* unused = nullptr;
+  return pin_region(pd, &request, handle, &unused);
 }
 
 void unpin(void* /*pd*/, void* handle) { ibv_dereg_mr(static_cast<ibv_mr*>(handle)); }
@@ -30,6 +38,11 @@ void keys(void* /*pd*/, void* handle, uint32_t* lkey, uint32_t* rkey) {
 }
 
 }  // namespace
+
+void pindown::detail::complete_if_verbs(pindown_backend& backend) noexcept {
+  if (backend.pin == pin && backend.pin_region == nullptr) backend.pin_region = pin_region;
+  if (backend.unpin == unpin) backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;
+}
 
 int pindown::detail::register_region(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access,
                                      ibv_mr*& mr) noexcept {
@@ -54,8 +67,13 @@ int pindown_verbs_backend(ibv_pd* pd, pindown_backend* backend) {
     require(pd, "the protection domain");
     ibv_device_attr device{};
     if (const int error = ibv_query_device(pd->context, &device)) fail_errno(error, "ibv_query_device");
-    const pindown_backend verbs{
-        0, pd, pin, unpin, keys, pindown_verbs_why_not_keep, static_cast<uint64_t>(device.max_mr), 0};
+    pindown_backend verbs{};
+    verbs.context = pd;
+    verbs.pin = pin;
+    verbs.unpin = unpin;
+    verbs.keys = keys;
+    verbs.why_not_keep = pindown_verbs_why_not_keep;
+    verbs.max_regions = device.max_mr;
     write_sized(verbs, backend, "pindown_backend", offsetof(pindown_backend, keys));
   });
 }

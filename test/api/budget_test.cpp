@@ -8,13 +8,15 @@ namespace {
 
 using Budget = WithMock;
 
+size_t physical_pages() { return sysconf(_SC_PHYS_PAGES); }
+
 TEST_F(Budget, IsOnByDefault) {
-  EXPECT_LE(Cache(mock.backend()).stats().max_bytes, sysconf(_SC_PHYS_PAGES) * kPage / 2);
+  EXPECT_LE(Cache(mock.backend()).stats().max_bytes, physical_pages() * kPage / 2);
   pindown_backend small_device = mock.backend();
   small_device.max_regions = 1000;
   Cache one_of_four(small_device, {.local_ranks = 4});
   EXPECT_EQ(one_of_four.stats().max_regions, 250U);
-  EXPECT_LE(one_of_four.stats().max_bytes, sysconf(_SC_PHYS_PAGES) * kPage / 8);
+  EXPECT_LE(one_of_four.stats().max_bytes, physical_pages() * kPage / 8);
 }
 
 TEST_F(Budget, HasALimitOnRegionsWhateverIsAsked) {
@@ -53,11 +55,37 @@ TEST_F(Budget, IdleRegionBehindManyHeldOnesIsFound) {
     std::vector<Registration> held;
     for (size_t i = 0; i < kHeld; ++i) held.push_back(full.acquire(pages.span(2 * i), kWrite));
     hits(full, pages.span(2 * kHeld));
-    // Under a soft budget each miss looks only a little further.
-    for (int tries = flags == 0 ? 1 : 5; tries > 0; --tries) hits(full, pages.span(2 * kHeld + 2));
+    hits(full, pages.span(2 * kHeld + 2));
     EXPECT_EQ(full.stats().evictions, 1U);
     EXPECT_TRUE(hits(full, pages.span(2 * kHeld + 2)));
   }
+}
+
+TEST_F(Budget, HeldWindowLargerThanItServesHitsAndLeavesRoomForOthers) {
+  const Pages window(physical_pages() / 100 * 55);
+  const Pages beside(2);
+  for (const uint64_t max_bytes : {PINDOWN_AUTO, uint64_t{64} * kPage}) {
+    Cache soft(mock.backend(), {.flags = PINDOWN_SOFT_BUDGET, .max_bytes = max_bytes});
+    const size_t before = mock.pins();
+    Registration held = soft.acquire(window.all(), kWrite);
+    for (size_t i = 0; i < 1'000; ++i) {
+      EXPECT_TRUE(hits(soft, window.span(i)));
+      EXPECT_EQ(hits(soft, beside.all()), i > 0);
+    }
+    EXPECT_EQ(mock.pins() - before, 2U);
+    held.reset();
+    EXPECT_EQ(mock.bytes(), beside.all().size());
+  }
+}
+
+TEST_F(Budget, IdleRegionsKeepAnEighthAndGiveItBackAfterwards) {
+  const Pages pages(400);
+  Cache soft(mock.backend(), {.flags = PINDOWN_SOFT_BUDGET, .max_bytes = 64 * kPage});
+  Registration held = soft.acquire(pages.span(0, 64), kWrite);
+  for (size_t page = 100; page < 400; page += 2) hits(soft, pages.span(page));
+  EXPECT_EQ(mock.bytes(), (64 + 8) * kPage);
+  held.reset();
+  EXPECT_LE(mock.bytes(), 64 * kPage);
 }
 
 TEST_F(Budget, HotSetKeepsHittingBesideAStreamOfHugeBuffers) {

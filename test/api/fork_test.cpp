@@ -48,7 +48,8 @@ TEST_F(Fork, ChildMadeWithoutLibcCanUnmapAndExec) {
 TEST_F(Fork, DuringAnotherThreadsMissLeavesBothProcessesWorking) {
   std::atomic<size_t> unpins = 0;
   const auto count = [](void* counter, void*) { ++*static_cast<std::atomic<size_t>*>(counter); };
-  Cache shared({sizeof(pindown_backend), &unpins, [](auto...) { return 0; }, count, nullptr, nullptr, 0, 0});
+  Cache shared(plain_backend(
+      &unpins, [](auto...) { return 0; }, count));
   const Pages pages(4);
   ASSERT_TRUE(fresh(pages.span(0)));
   const std::jthread missing = meanwhile([&] {

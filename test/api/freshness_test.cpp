@@ -26,7 +26,12 @@ TEST_P(Freshness, NextAcquireIsFresh) {
       monitor == PINDOWN_MONITOR_MODULE || (monitor == PINDOWN_MONITOR_AUTO && have_module());
   const bool kept = by_module || (monitor != PINDOWN_MONITOR_NONE && !change.is(PageChange::kShared));
   EXPECT_EQ(outcome.hit_before, kept);
-  if (change.may_go_unseen_by(by_module ? PINDOWN_MONITOR_MODULE : monitor)) return;
+  if (change.may_go_unseen_by(by_module ? PINDOWN_MONITOR_MODULE : monitor)) {
+    if (monitor == PINDOWN_MONITOR_AUTO)
+      GTEST_SKIP() << "blind spot: hybrid can lose the race with a process's first raw unmap";
+    EXPECT_EQ(outcome.verdict, Verdict::stale) << "docs/freshness.md lists a blind spot that is none";
+    return;
+  }
   EXPECT_EQ(outcome.verdict, Verdict::fresh);
   if (kept && std::string_view(change.name) != "shmat_remap") {  // which leaves shared memory there
     EXPECT_TRUE(outcome.hit_after);

@@ -4,7 +4,6 @@
 #include <sys/syscall.h>
 
 #include <filesystem>
-#include <fstream>
 
 #include "support/mock_backend.hpp"
 
@@ -73,17 +72,59 @@ TEST(Forbidden, IoUringIsAClearErrorAndOtherBackendsWork) {
   });
 }
 
-TEST_F(Restricted, TooFewAddressesAreAClearError) {
-  in_child([] {
-    MockBackend mock;
-    size_t pages = 0;
-    std::ifstream("/proc/self/statm") >> pages;
-    const rlimit limit{pages * kPage + (32 << 20), RLIM_INFINITY};
+class AddressSpace : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (SANITIZED) GTEST_SKIP() << "a sanitizer needs addresses of its own, and ignores mlockall";
+  }
+  static void allow_addresses(size_t more) {
+    const rlimit limit{status_bytes("VmSize") + more, RLIM_INFINITY};
     ASSERT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
+  }
+  MockBackend mock;
+  const Pages pages{1};
+};
+
+TEST_F(AddressSpace, FollowsTheBudget) {
+  const Cache first(mock.backend());
+  const size_t before = status_bytes("VmSize");
+  const Cache small(mock.backend(), {.max_bytes = 8 << 20});
+  EXPECT_LT(status_bytes("VmSize") - before, 1U << 20);
+}
+
+TEST_F(AddressSpace, CacheMakesDoWithLittle) {
+  in_child([&] {
+    allow_addresses(4 << 20);
+    Cache cache(mock.backend(), {.max_bytes = PINDOWN_UNLIMITED});
+    hits(cache, pages.all());
+    EXPECT_TRUE(hits(cache, pages.all()));
+  });
+}
+
+TEST_F(AddressSpace, TooLittleIsAClearError) {
+  in_child([&] {
+    allow_addresses(100 << 10);
     std::error_code error;
     const Cache cache(mock.backend(), {}, error);
     EXPECT_TRUE(refused(-error.value(), ENOMEM, "ulimit -v"));
   });
+}
+
+TEST_F(AddressSpace, CachesWorkAfterMlockallUntilTheLimitThatIsNamed) {
+  const std::string said = in_child([&] {
+    become_unprivileged(8 << 20);
+    ASSERT_EQ(mlockall(MCL_FUTURE), 0);
+    Cache cache(mock.backend());
+    hits(cache, pages.all());
+    EXPECT_TRUE(hits(cache, pages.all()));
+    EXPECT_LT(status_bytes("VmLck"), 2U << 20);
+    const size_t most_of_the_rest = (8 << 20) - status_bytes("VmLck") - (160 << 10);
+    ASSERT_NE(mmap(nullptr, most_of_the_rest, PROT_NONE, kAnonymous, -1, 0), MAP_FAILED);
+    pindown_cache* refused_cache = nullptr;
+    const pindown_backend backend = mock.backend();
+    EXPECT_TRUE(refused(pindown_cache_create(&backend, nullptr, &refused_cache), ENOMEM, "mlockall"));
+  });
+  EXPECT_EQ(said, "");
 }
 
 TEST_F(Restricted, UnmapThatNoHookAnnouncedMakesTheMonitorStrict) {

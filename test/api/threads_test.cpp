@@ -21,9 +21,13 @@ TEST_F(Threads, BackendMayAllocateAndFreeWhileCachedBlocksAreFreed) {
     const std::unique_ptr<void, void (*)(void*)> block(std::malloc(kBlock), std::free);
     cache.acquire({block.get(), 1 << 16}, kWrite).reset();
   };
-  const std::jthread other = meanwhile(send_and_free);
-  for (int i = 0; i < 100; ++i) send_and_free();
-  EXPECT_GE(cache.stats().hits + cache.stats().misses, 100U);
+  {
+    const std::jthread other = meanwhile(send_and_free);
+    for (int i = 0; i < 100; ++i) send_and_free();
+  }
+  EXPECT_EQ(cache.stats().hits, 0U) << "a freed block's registration was used again";
+  // A sanitizer's allocator holds freed blocks back.
+  EXPECT_TRUE(SANITIZED || mock.live() == 0) << "a freed block stayed pinned";
 }
 
 // The lock stands for an allocator's too, which purges pages while it holds it.
@@ -98,7 +102,7 @@ TEST_F(Threads, CachesComeAndGoWhileOthersMapAndUnmap) {
   EXPECT_EQ(brief_mock.pins(), 300U);
 }
 
-TEST_F(Threads, MoreThreadsThanLanesAllHit) {
+TEST_F(Threads, MoreThreadsThanHaveCountersAllHit) {
   constexpr int kThreads = 600;
   const Pages pages(1);
   hits(cache, pages.all());

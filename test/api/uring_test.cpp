@@ -58,6 +58,85 @@ TEST(Uring, RingWithARegisteredDescriptorServesEveryThread) {
   io_uring_queue_exit(&ring);
 }
 
+TEST(Uring, PinsExactlyOneGibibyteAtAnyAddress) {
+  if (geteuid() != 0) GTEST_SKIP() << "it needs root, to pin 1 GiB";
+  loopback::UringChannel channel;
+  Cache cache(channel.backend(), {.max_bytes = PINDOWN_UNLIMITED});
+  constexpr size_t kGiB = size_t{1} << 30;
+  const Pages pages(kGiB / kPage + 1);
+  madvise(pages.at(), kGiB, MADV_HUGEPAGE);
+  const std::span buffer = pages.all().subspan(16, kGiB);
+  EXPECT_FALSE(hits(cache, buffer));
+  EXPECT_TRUE(sends_fresh(cache, channel, buffer.last(100)));
+  EXPECT_EQ(cache.stats().pins, 1U);
+}
+
+// A read of an empty pipe into a fixed buffer. Before Linux 6.13 it holds back the ring's later unpins.
+class PendingRead : public testing::Test {
+ protected:
+  static constexpr size_t kMiB = 1 << 20;
+
+  void SetUp() override {
+    ASSERT_EQ(pipe(ends_.data()), 0);
+    ASSERT_EQ(io_uring_queue_init(4, &ring, 0), 0);
+  }
+  void TearDown() override {
+    io_uring_queue_exit(&ring);
+    for (const int end : ends_) close(end);
+  }
+  void start(io_uring& on, const Registration& into) {
+    io_uring_prep_read_fixed(io_uring_get_sqe(&on), ends_[0], reinterpret_cast<void*>(into.iova()), 1, 0,
+                             static_cast<int>(into.lkey()));
+    ASSERT_EQ(io_uring_submit(&on), 1);
+  }
+  void complete() {
+    ASSERT_EQ(write(ends_[1], "x", 1), 1);
+    io_uring_cqe* completion = nullptr;
+    ASSERT_EQ(io_uring_wait_cqe(&ring, &completion), 0);
+    EXPECT_EQ(completion->res, 1);
+    io_uring_cqe_seen(&ring, completion);
+  }
+
+  io_uring ring{};
+  const Pages target{1};
+
+ private:
+  std::array<int, 2> ends_{};
+};
+
+TEST_F(PendingRead, HardBudgetAndStatisticsCountWhatTheKernelDoes) {
+  ASSERT_TRUE(eventually([] { return status_bytes("VmPin") == 0; }));
+  Uring uring(&ring);
+  Cache cache(uring, {.max_bytes = 4 * kMiB});
+  const Pages pages(kMiB / kPage);
+  madvise(pages.at(), kMiB, MADV_NOHUGEPAGE);
+  const Registration held = cache.acquire(target.all(), kWrite);
+  start(ring, held);
+  std::error_code error;
+  for (int round = 0; round < 16 && !error; ++round) {
+    cache.acquire(pages.all(), kWrite, error).reset();
+    cache.flush(pages.all());
+  }
+  const size_t ours = 4 * kPage;  // the markers
+  EXPECT_LE(status_bytes("VmPin"), 4 * kMiB + ours);
+  EXPECT_LE(status_bytes("VmPin"), cache.stats().bytes + ours);
+  EXPECT_TRUE(!error || refused(-error.value(), ENOMEM, "pending requests"));
+  EXPECT_EQ(io_uring_cq_ready(&ring), 0U) << "the program got a completion that it did not ask for";
+
+  complete();
+  EXPECT_TRUE(eventually([&] { return cache.stats().bytes == kPage; }));
+  EXPECT_TRUE(cache.acquire(pages.all(), kWrite));
+}
+
+TEST_F(PendingRead, DoesNotBlockTheBackendsEnd) {
+  for (io_uring* given : {&ring, static_cast<io_uring*>(nullptr)}) {
+    Uring uring(given);
+    Cache cache(uring);
+    start(*uring.ring(), cache.acquire(target.all(), kWrite));
+  }
+  ASSERT_EQ(io_uring_cq_ready(&ring), 0U);
+}
+
 TEST(Uring, NamesWhatItCannotPin) {
   Uring uring;
   Cache cache(uring);

@@ -22,8 +22,8 @@ class Watchdog : public testing::EmptyTestEventListener {
 
 // Whether the program's own calls reach libc, which tcmalloc prevents.
 bool hooks_work() {
-  const pindown_backend idle{
-      sizeof(idle), nullptr, [](auto...) { return 0; }, [](auto...) {}, nullptr, nullptr, 0, 0};
+  const pindown_backend idle = plain_backend(
+      nullptr, [](auto...) { return 0; }, [](auto...) {});
   std::error_code error;
   const Cache cache(idle, {PINDOWN_MONITOR_HOOKS}, error);
   return !error;
@@ -58,10 +58,26 @@ testing::AssertionResult sends_fresh(Cache& cache, loopback::Channel& channel, s
   return testing::AssertionFailure() << "the transfer carried stale bytes";
 }
 
+pindown_backend plain_backend(void* context, decltype(pindown_backend::pin) pin,
+                              decltype(pindown_backend::unpin) unpin) {
+  pindown_backend backend{};
+  backend.struct_size = sizeof(backend);
+  backend.context = context;
+  backend.pin = pin;
+  backend.unpin = unpin;
+  return backend;
+}
+
 bool hits(Cache& cache, Bytes bytes, Access access, const Placement& placement) {
-  const uint64_t before = cache.stats().hits;
+  const auto process_hits = [] {
+    pindown_stats stats{};
+    stats.struct_size = sizeof(stats);
+    EXPECT_EQ(pindown_process_stats(&stats), 0);
+    return stats.hits;
+  };
+  const uint64_t before = process_hits();
   cache.acquire(bytes, access, placement).reset();
-  return cache.stats().hits > before;
+  return process_hits() > before;
 }
 
 testing::AssertionResult refused(int status, int error, const std::string& words) {
@@ -99,12 +115,14 @@ std::jthread meanwhile(const std::function<void()>& work) {
   });
 }
 
-void forbid_system_call(const char* name, int error) {
+void filter_system_call(const char* name, uint32_t seccomp_action) {
   scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-  EXPECT_EQ(seccomp_rule_add(filter, SCMP_ACT_ERRNO(error), seccomp_syscall_resolve_name(name), 0), 0);
+  EXPECT_EQ(seccomp_rule_add(filter, seccomp_action, seccomp_syscall_resolve_name(name), 0), 0);
   EXPECT_EQ(seccomp_load(filter), 0);
   seccomp_release(filter);
 }
+
+void forbid_system_call(const char* name, int error) { filter_system_call(name, SCMP_ACT_ERRNO(error)); }
 
 void become_unprivileged(size_t pin_limit) {
   const rlimit limit{pin_limit, pin_limit};
@@ -134,10 +152,15 @@ size_t count_mappings() {
   return std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
 }
 
-size_t resident_bytes() {
-  size_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * kPage;
+size_t resident_bytes() { return status_bytes("VmRSS"); }
+
+size_t status_bytes(const std::string& name) {
+  std::ifstream status("/proc/self/status");
+  size_t kilobytes = 0;
+  for (std::string word; status >> word && word != name + ":";) {
+  }
+  EXPECT_TRUE(status >> kilobytes) << name;
+  return kilobytes << 10;
 }
 
 bool eventually(const std::function<bool()>& holds) {
@@ -157,8 +180,7 @@ bool have_module() { return access("/dev/pindown", R_OK) == 0; }
 
 const char* why_not(pindown_monitor_kind monitor) {
   if (monitor == PINDOWN_MONITOR_MODULE && !have_module()) return "the module is loaded only in the guest";
-  if (monitor == PINDOWN_MONITOR_HOOKS && (SANITIZED || !hooks_work()))
-    return "a sanitizer or an allocator bypasses the hooks";
+  if (monitor == PINDOWN_MONITOR_HOOKS && !hooks_work()) return "an allocator bypasses the hooks";
   return nullptr;
 }
 

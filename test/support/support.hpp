@@ -43,10 +43,15 @@ class Pages {
   size_t count_;
 };
 
+// A backend with only the callbacks that are required.
+pindown_backend plain_backend(void* context, decltype(pindown_backend::pin) pin,
+                              decltype(pindown_backend::unpin) unpin);
+
 // Writes a new pattern, and checks that a transfer through the cache carries it.
 testing::AssertionResult sends_fresh(Cache& cache, loopback::Channel& channel, std::span<char> bytes);
 
-// Acquires and releases, and returns whether that was a hit.
+// Acquires and releases, and returns whether that was a hit. It drains nothing first, so the acquire meets
+// any change as a program's would. No other thread may hit meanwhile.
 bool hits(Cache& cache, Bytes bytes, Access access = kWrite, const Placement& placement = {});
 
 // That the call failed with this errno, and that the error's text has these words.
@@ -59,6 +64,7 @@ std::string in_child(const std::function<void()>& body);
 std::jthread meanwhile(const std::function<void()>& work);
 
 // These are for children.
+void filter_system_call(const char* name, uint32_t seccomp_action);
 void forbid_system_call(const char* name, int error = EPERM);
 void become_unprivileged(size_t pin_limit);
 
@@ -66,6 +72,8 @@ void become_unprivileged(size_t pin_limit);
 bool kernel_watches(const void* address);
 size_t count_mappings();
 size_t resident_bytes();
+// A line of /proc/self/status that is in kB, such as "VmPin".
+size_t status_bytes(const std::string& name);
 // Polls for a few seconds.
 bool eventually(const std::function<bool()>& holds);
 bool readable(int fd, int milliseconds = 0);

@@ -1,4 +1,5 @@
-// Seeded random work from several threads on one stretch of memory. MODEL_OPERATIONS lengthens the run.
+// Seeded random work from several threads on one stretch of memory, through caches that share a budget.
+// MODEL_OPERATIONS lengthens the run.
 #include <sys/syscall.h>
 
 #include <cstring>
@@ -7,6 +8,7 @@
 #include <thread>
 
 #include "rcache/handles.hpp"
+#include "rcache/system_limits.hpp"
 #include "support/support.hpp"
 
 namespace pindown::test {
@@ -15,6 +17,8 @@ namespace {
 constexpr size_t kPages = 512;
 constexpr size_t kChunk = 8;  // pages under one lock
 constexpr size_t kThreads = 3;
+constexpr size_t kCaches = 3;
+constexpr size_t kBudgetPages = 4 * kPages;
 
 // Judges whether a registration reaches the pages that are mapped now.
 class Oracle {
@@ -42,9 +46,7 @@ class DataOracle final : public Oracle {
 // Pins nothing, and remembers which generation of each page a pin would have had.
 class GenerationOracle final : public Oracle {
  public:
-  pindown_backend backend() override {
-    return {sizeof(pindown_backend), this, pin, unpin, nullptr, nullptr, 0, 0};
-  }
+  pindown_backend backend() override { return plain_backend(this, pin, unpin); }
   void before_change(std::span<char> pages) override {
     for (size_t at = 0; at < pages.size(); at += kPage) ++generations_[index(&pages[at])];
   }
@@ -80,11 +82,17 @@ class GenerationOracle final : public Oracle {
 
 class Simulation {
  public:
-  Simulation(Oracle& oracle, pindown_monitor_kind monitor, bool forks)
-      : oracle_(oracle),
-        forks_(forks),
-        raw_calls_(monitor != PINDOWN_MONITOR_HOOKS),
-        cache_(oracle.backend(), {monitor, PINDOWN_SOFT_BUDGET, 2 * kPages * kPage}) {}
+  Simulation(Oracle& oracle, pindown_monitor_kind monitor)
+      : oracle_(oracle), raw_calls_(monitor != PINDOWN_MONITOR_HOOKS) {
+    // So many ranks that this one's automatic budget is small.
+    const uint64_t memory = std::min(detail::physical_memory(), detail::cgroup_memory_limit());
+    const Options options{monitor, 0, PINDOWN_AUTO, PINDOWN_UNLIMITED, memory / 2 / (kBudgetPages * kPage)};
+    for (size_t i = 0; i < kCaches; ++i) {
+      pindown_backend backend = oracle.backend();
+      if (i > 0) backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE;
+      caches_.emplace_back(backend, options);
+    }
+  }
   Simulation(const Simulation&) = delete;
   Simulation& operator=(const Simulation&) = delete;
   ~Simulation() { munmap(base_, kPages * kPage); }
@@ -100,13 +108,18 @@ class Simulation {
     threads.clear();
     ASSERT_FALSE(failed_);
     for (Registration& held : parked_) held.reset();
-    cache_.flush();
-    const Stats stats = cache_.stats();
-    EXPECT_EQ(stats.pins, stats.unpins);
-    EXPECT_GT(std::min({stats.hits, stats.invalidations, stats.evictions, stats.merges}), 0U);
-    std::cout << operations << " operations: " << stats.hits << " hits, " << stats.misses << " misses, "
-              << stats.invalidations << " invalidations, " << stats.evictions << " evictions, "
-              << stats.merges << " merges\n";
+    uint64_t bytes = 0;
+    for (Cache& cache : caches_) {
+      EXPECT_TRUE(detail::unwrap(cache.get())->consistent());
+      bytes += detail::unwrap(cache.get())->stats().bytes;
+      cache.flush();
+      const Stats stats = cache.stats();
+      EXPECT_EQ(stats.pins, stats.unpins);
+      EXPECT_GT(std::min({stats.hits, stats.invalidations, stats.evictions, stats.merges}), 0U);
+      std::cout << stats.hits << " hits, " << stats.misses << " misses, " << stats.invalidations
+                << " invalidations, " << stats.evictions << " evictions, " << stats.merges << " merges\n";
+    }
+    EXPECT_LE(bytes, (kBudgetPages + kBudgetPages / 8) * kPage);
   }
 
  private:
@@ -123,30 +136,31 @@ class Simulation {
     for (size_t chunk = first / kChunk; chunk <= (first + count - 1) / kChunk; ++chunk) {
       locks.at(chunk - first / kChunk) = std::unique_lock(chunks_.at(chunk));
     }
+    Cache& cache = caches_.at(random() % kCaches);
     const size_t choice = random() % 100'000;
     if (choice >= 4'000) {
-      use(pages, random() % 4 == 0 ? Access::remote_read : kWrite,
+      use(cache, pages, random() % 4 == 0 ? Access::remote_read : kWrite,
           random() % 8 == 0 ? &parked_.at(first / kChunk) : nullptr);
     } else if (choice >= 1'000) {
       change(pages, choice % 6);
     } else if (choice >= 700) {
-      cache_.flush(pages);
+      cache.flush(pages);
     } else if (choice >= 400) {
-      pindown_evict(cache_.get());
-    } else if (choice >= 4 || !forks_) {
-      expect(detail::unwrap(cache_.get())->consistent(), "an invariant is broken");
+      pindown_evict(cache.get());
+    } else if (choice >= 4) {
+      expect(detail::unwrap(cache.get())->consistent(), "an invariant is broken");
     } else {
       in_child([&] {
         munmap(pages.data(), pages.size());
-        expect(cache_.stats().regions == 0, "a child inherited a region");
+        expect(cache.stats().regions == 0, "a child inherited a region");
       });
     }
   }
 
   // A parked hold is released by whichever thread next parks one there.
-  void use(std::span<char> pages, Access access, Registration* parking) {
+  void use(Cache& cache, std::span<char> pages, Access access, Registration* parking) {
     std::error_code error;
-    Registration held = cache_.acquire(pages, access, error);
+    Registration held = cache.acquire(pages, access, error);
     expect(!error, pindown_last_error());
     expect(error || oracle_.fresh(held, pages), "a stale registration");
     if (parking != nullptr) *parking = std::move(held);
@@ -175,12 +189,11 @@ class Simulation {
   }
 
   Oracle& oracle_;
-  const bool forks_;
   const bool raw_calls_;
   // Far below other mappings, so that none moves into a hole.
   char* base_ = static_cast<char*>(
       mmap(reinterpret_cast<void*>(0x4000'0000), kPages* kPage, kReadWrite, kAnonymous, -1, 0));
-  Cache cache_;
+  std::vector<Cache> caches_;
   std::array<std::mutex, kPages / kChunk> chunks_;
   std::array<Registration, kPages / kChunk> parked_;
   std::atomic<bool> failed_ = false;
@@ -196,7 +209,7 @@ class Model : public testing::TestWithParam<pindown_monitor_kind> {
       operations = std::stoull(wanted);
       alarm(0);
     }
-    Simulation(oracle, GetParam(), !SANITIZED).run(operations);  // a sanitizer's child cannot start threads
+    Simulation(oracle, GetParam()).run(operations);
   }
 };
 

@@ -1,10 +1,6 @@
 // Settings as people type them, and the kernel's files.
-#include <filesystem>
-#include <fstream>
-
 #include "base/error.hpp"
 #include "notify/mappings.hpp"
-#include "rcache/budget.hpp"
 #include "rcache/settings.hpp"
 #include "support/support.hpp"
 
@@ -62,21 +58,6 @@ TEST(MapsFile, TellsTheKindsOfMappingApart) {
   }
   for (const char* line : {"", "1000", "3000-1000 rw-p 0 00:00 0", "1000-2000 rw-p"})
     EXPECT_FALSE(parse_maps_line(line));
-}
-
-TEST(Cgroups, LowestLimitOfAnyAncestorCounts) {
-  const auto root = std::filesystem::path(testing::TempDir()) / ("cgroups" + std::to_string(getpid()));
-  create_directories(root / "job/step");
-  create_directories(root / "memory/old");
-  std::ofstream(root / "job/memory.max") << "5000\n";
-  std::ofstream(root / "job/step/memory.max") << "max\n";
-  std::ofstream(root / "memory/old/memory.limit_in_bytes") << "3000\n";
-  std::ofstream(root / "v2") << "0::/job/step\n";
-  std::ofstream(root / "v1") << "3:cpu:/job\n2:memory:/old\n";
-  EXPECT_EQ(cgroup_memory_limit(root / "v2", root), 5000U);
-  EXPECT_EQ(cgroup_memory_limit(root / "v1", root), 3000U);
-  EXPECT_EQ(cgroup_memory_limit(root / "absent", root), UINT64_MAX);
-  remove_all(root);
 }
 
 }  // namespace

@@ -68,14 +68,14 @@ TEST_F(Structure, RangeSetAgreesWithABitmap) {
 }
 
 TEST_F(Structure, PageTableFindsEachOfDisjointRegionsOfAnySize) {
-  RegionPool pool(arena);
-  const auto table = std::make_unique<PageTable>(pool.offers().data());
+  RegionPool pool(arena, 1'000);
+  const auto table = std::make_unique<PageTable>(pool.fast_entries().data(), 100'000);
   std::vector<Region*> regions;
   for (uintptr_t at = 1 << 20; regions.size() < 500;) {
-    Region& region = *regions.emplace_back(pool.take());
+    Region& region = *regions.emplace_back(pool.allocate());
     region.begin = at += below(3) << 12;
     region.end = at += (1 + below(size_t{1} << below(20))) << 12;
-    table->publish(region, region.range());
+    table->add(region, region.range());
   }
   for (const size_t stride : {1, 2}) {
     for (size_t i = 0; i < regions.size(); i += stride) {
@@ -84,38 +84,39 @@ TEST_F(Structure, PageTableFindsEachOfDisjointRegionsOfAnySize) {
         ASSERT_EQ(&table->find(at).region(), regions[i]);
       }
     }
-    for (size_t i = 1; i < regions.size() && stride == 1; i += 2) table->withdraw(*regions[i]);
+    for (size_t i = 1; i < regions.size() && stride == 1; i += 2) table->remove(*regions[i]);
   }
-  EXPECT_NE(&table->find(regions[1]->begin), regions[1]->offer);
+  EXPECT_NE(&table->find(regions[1]->begin), regions[1]->entry);
 }
 
-TEST_F(Structure, OfferServesNothingThatItsRegionDoesNot) {
-  RegionPool pool(arena);
-  Region& region = *pool.take();
+TEST_F(Structure, LookupEntryServesNothingThatItsRegionDoesNot) {
+  RegionPool pool(arena, 1'000);
+  Region& region = *pool.allocate();
   const auto near = [&](uintptr_t edge) { return edge + below(5) - 2; };
   const auto access = [&] {
     return static_cast<unsigned>(below(32) | (below(4) == 0 ? 1U << below(32) : 0));
   };
   size_t by_word = 0;
   for (int step = 0; step < 100'000; ++step) {
-    region.begin = (1 + below(size_t{1} << below(45))) << 12;
-    region.end = region.begin + ((1 + below(size_t{1} << below(25))) << 12);
-    region.delta = below(8) == 0 ? 4096 : 0;
-    region.access = access();
-    const Shape shape = region.shape();
-    region.offer->open(shape);
-    const std::array<uintptr_t, 4> edges{shape.range.begin, shape.range.end,
-                                         shape.range.end - (256 << 20) + 4096, 0};
+    const uintptr_t begin = (1 + below(size_t{1} << below(45))) << 12;
+    const uintptr_t end = begin + ((1 + below(size_t{1} << below(25))) << 12);
+    const auto trim = [&] { return below(8) == 0 ? below(2'000) : 0; };
+    const RegionSpec spec{{begin + trim(), end - trim()}, below(8) == 0 ? 4096U : 0, access()};
+    region.set_spec(spec);
+    region.entry->open(spec);
+    region.entry->report_releases(below(2) == 0);
+    const std::array<uintptr_t, 4> edges{spec.bytes.begin, spec.bytes.end, end - (256 << 20) + 4096, 0};
     const Range range{near(edges.at(below(4))), near(edges.at(below(4)))};
-    const Shape wanted{range, below(8) == 0 ? 4096U : 0, below(2) == 0 ? shape.access : access()};
-    const bool served = !range.empty() && shape.serves(wanted);
-    ASSERT_EQ(region.serves(wanted.use()), served);
-    ASSERT_LE(region.offer->serves(wanted.use()), served);
-    by_word += region.offer->serves(wanted.use()) ? 1 : 0;
-    region.offer->withdraw();
-    ASSERT_FALSE(region.offer->serves(wanted.use()) || region.serves(wanted.use()));
+    const RegionSpec wanted{range, below(8) == 0 ? 4096U : 0, below(2) == 0 ? spec.access : access()};
+    const Transfer transfer{range.begin, range.size(), wanted.iova_offset, wanted.access};
+    const bool served = !range.empty() && spec.covers(wanted);
+    ASSERT_EQ(region.serves(transfer), served);
+    ASSERT_LE(region.entry->serves(transfer), served);
+    by_word += region.entry->serves(transfer) ? 1 : 0;
+    region.entry->close();
+    ASSERT_FALSE(region.entry->serves(transfer) || region.serves(transfer));
   }
-  EXPECT_GT(by_word, 1'000U);
+  EXPECT_GT(by_word, 500U);
 }
 
 TEST_F(Structure, FullListsWidenAndLoseNothing) {

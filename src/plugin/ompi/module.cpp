@@ -59,20 +59,19 @@ class Module : public mca_rcache_base_module_t {
   }
 
   bool start(const pindown_options& options) {
-    const pindown_backend backend{
-        sizeof(backend),
-        this,
-        [](void* self, void* addr, size_t length, uint64_t /*iova*/, unsigned access, void** handle) {
-          *handle = static_cast<Module*>(self)->pin(addr, length, access);
-          return *handle != nullptr ? 0 : btl_status == OPAL_ERR_OUT_OF_RESOURCE ? -ENOMEM : -EIO;
-        },
-        [](void* self, void* handle) {
-          static_cast<Module*>(self)->unpin(*static_cast<Registration*>(handle));
-        },
-        nullptr,
-        pindown_verbs_why_not_keep,
-        0,
-        kAllFlags << kFlagShift};
+    pindown_backend backend{};
+    backend.struct_size = sizeof(backend);
+    backend.context = this;
+    backend.pin = [](void* self, void* addr, size_t length, uint64_t /*iova*/, unsigned access,
+                     void** handle) {
+      *handle = static_cast<Module*>(self)->pin(addr, length, access);
+      return *handle != nullptr ? 0 : btl_status == OPAL_ERR_OUT_OF_RESOURCE ? -ENOMEM : -EIO;
+    };
+    backend.unpin = [](void* self, void* handle) {
+      static_cast<Module*>(self)->unpin(*static_cast<Registration*>(handle));
+    };
+    backend.why_not_keep = pindown_verbs_why_not_keep;
+    backend.modes = kAllFlags << kFlagShift;
     cache_ = job::create_cache(backend, options);
     if (cache_ == nullptr) return false;
     // Open MPI decides this where it starts its own hooks, which we have told it not to do.

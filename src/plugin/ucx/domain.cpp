@@ -56,17 +56,19 @@ class Domain : MdOps {
   }
 
   bool start() {
-    const pindown_backend backend{
-        sizeof(backend),
-        this,
-        [](void* self, void* addr, size_t length, uint64_t /*iova*/, unsigned access, void** handle) {
-          return static_cast<Domain*>(self)->pin(addr, length, access, *handle);
-        },
-        [](void* self, void* handle) { static_cast<Domain*>(self)->unpin(static_cast<Pin*>(handle)); },
-        nullptr,
-        pindown_verbs_why_not_keep,
-        0,
-        kModes << kModeShift};
+    pindown_backend backend{};
+    backend.struct_size = sizeof(backend);
+    backend.context = this;
+    backend.pin = [](void* self, void* addr, size_t length, uint64_t /*iova*/, unsigned access,
+                     void** handle) {
+      return static_cast<Domain*>(self)->pin(addr, length, access, *handle);
+    };
+    backend.unpin = [](void* self, void* handle) {
+      static_cast<Domain*>(self)->unpin(static_cast<Pin*>(handle));
+    };
+    backend.why_not_keep = pindown_verbs_why_not_keep;
+    backend.modes = kModes << kModeShift;
+    backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE;  // UCX's own cache deregisters from its event thread
     cache_ = job::create_cache(backend);
     if (cache_ != nullptr) md_.ops = this;
     return cache_ != nullptr;

@@ -14,11 +14,12 @@ inline constexpr unsigned kRights = PINDOWN_ACCESS_LOCAL_WRITE | PINDOWN_ACCESS_
 // Whether what was granted has all the rights that are wanted, and the same modes.
 inline bool grants(uint64_t granted, unsigned wanted) { return (wanted | (granted & kRights)) == granted; }
 
-// Bytes that a caller would transfer. They may be none, or wrap around, and then nothing serves them.
-struct Use {
+// The bytes that a caller wants to transfer, unchecked. No region serves them if they are none or wrap
+// around.
+struct Transfer {
   uintptr_t address;
   size_t length;
-  uint64_t delta;  // iova - addr
+  uint64_t iova_offset;  // the device's address, less the process's
   unsigned access;
 
   // Whether they lie within the `size` bytes below `end`.
@@ -26,26 +27,25 @@ struct Use {
     const size_t room = end - address;
     return __builtin_expect(room <= size, 1) != 0 && __builtin_expect(length - 1 < room, 1) != 0;
   }
+  [[nodiscard]] Range bytes() const { return {address, address + length}; }
 };
 
 // What to register.
-struct Shape {
-  Range range;
-  uint64_t delta = 0;
+struct RegionSpec {
+  Range bytes;  // whole pages, unless the request is exact or the backend has no room for them
+  uint64_t iova_offset = 0;
   unsigned access = 0;
 
-  [[nodiscard]] bool serves(const Shape& other) const {
-    return range.contains(other.range) && delta == other.delta && grants(access, other.access);
+  [[nodiscard]] bool covers(const RegionSpec& other) const {
+    return bytes.contains(other.bytes) && iova_offset == other.iova_offset && grants(access, other.access);
   }
-  [[nodiscard]] Use use() const { return {range.begin, range.size(), delta, access}; }
-  [[nodiscard]] size_t pinned_bytes() const { return pages_of(range.begin, range.size()).size(); }
+  // What the kernel pins, and the budget counts.
+  [[nodiscard]] Range pages() const { return pages_of(bytes.begin, bytes.size()); }
 };
 
+// An acquire that the fast path did not serve.
 struct Request {
-  const void* address = nullptr;
-  size_t length = 0;
-  uint64_t delta = 0;
-  unsigned access = 0;
+  Transfer transfer;
   bool exact = false;
   Range bounds = kAllAddresses;  // merging stays within these
 };

@@ -1,0 +1,86 @@
+// One cache's limits, and what it has pinned.
+#pragma once
+
+#include <pindown/pindown.h>
+
+#include "rcache/process_budget.hpp"
+
+namespace pindown::detail {
+
+// A limit on bytes, or on regions, as it stands at one moment.
+struct Limit {
+  enum class Kind : uint8_t {
+    hard,       // an acquire fails rather than pass it
+    soft,       // held regions may pass it
+    automatic,  // soft, and chosen by the library
+  };
+  Kind kind;
+  uint64_t most;
+  uint64_t reserve = 0;  // the room that idle regions keep, however much is held
+
+  // Whether a region of this `size` may be cached. `used` includes it, and `idle` does not. The reserve lets
+  // the cache pass a limit that the user has set only when held regions alone do.
+  [[nodiscard]] bool allows(uint64_t used, uint64_t idle, uint64_t size) const {
+    if (used <= most) return true;
+    return kind != Kind::hard && (kind == Kind::automatic || used - idle > most) && idle + size <= reserve;
+  }
+  [[nodiscard]] bool forbids(uint64_t used) const { return kind == Kind::hard && used > most; }
+};
+
+struct Limits {
+  Limit bytes;
+  Limit regions;
+
+  [[nodiscard]] bool allow(Amount used, Amount idle, Amount size) const {
+    return bytes.allows(used.bytes, idle.bytes, size.bytes) &&
+           regions.allows(used.regions, idle.regions, size.regions);
+  }
+  [[nodiscard]] bool forbid(Amount used) const {
+    return bytes.forbids(used.bytes) || regions.forbids(used.regions);
+  }
+};
+
+// It needs the cache's lock, except where it says otherwise.
+class CacheBudget {
+ public:
+  static constexpr uint64_t kMostRegions = 4'000'000;
+
+  // `settings` comes from read_settings.
+  CacheBudget(const pindown_options& settings, const pindown_backend& backend);
+
+  void join(ProcessBudget& process, ProcessBudget::Member& member) noexcept;
+  // It waits for other caches' calls to this one, so the caller must not have the lock.
+  void leave() noexcept;
+  // In a forked child, where nothing is pinned and the process's budget is another.
+  void forget_parent() noexcept;
+
+  void charge(uint64_t bytes) noexcept;
+  void refund(Amount amount) noexcept;
+  // Regions that are being pinned or unpinned count too.
+  [[nodiscard]] Amount used() const noexcept { return used_; }
+
+  [[nodiscard]] Limits limits() const noexcept;
+  // The limits if no other cache had anything pinned.
+  [[nodiscard]] Amount ceiling() const noexcept;
+  // The limits of a cache that is alone in its process. It needs no lock.
+  [[nodiscard]] Amount configured() const noexcept { return {bytes_.most, regions_.most}; }
+  // How many regions the cache's structures should have room for. It needs no lock.
+  [[nodiscard]] size_t expected_regions() const noexcept;
+
+  // Whether the limit on bytes is a share of the process's, and if so, the terms and the share.
+  [[nodiscard]] bool shared() const noexcept { return bytes_.kind == Limit::Kind::automatic; }
+  [[nodiscard]] const ProcessBudget::Terms& terms() const noexcept { return terms_; }
+  [[nodiscard]] ProcessBudget::Share share() const noexcept;
+  // Null unless the cache has joined.
+  [[nodiscard]] ProcessBudget* process() const noexcept { return process_; }
+
+ private:
+  Limit bytes_;
+  Limit regions_;
+  ProcessBudget::Terms terms_;
+  std::atomic<ProcessBudget*> process_ = nullptr;
+  ProcessBudget::Member* member_ = nullptr;
+  Amount used_;
+};
+
+}  // namespace pindown::detail

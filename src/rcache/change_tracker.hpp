@@ -1,0 +1,58 @@
+// A cache's subscription, and how much of it the cache has drained. This is the counter check of a hit.
+#pragma once
+
+#include "notify/subscription.hpp"
+
+namespace pindown::detail {
+
+class ChangeTracker {
+ public:
+  // These three need no lock. The loads of the counts pair with the stores in drain, which come after the
+  // changed regions have been retired.
+
+  // Whether a hit may trust the cache with no further check.
+  [[gnu::always_inline]] [[nodiscard]] bool fast_path_open() const noexcept {
+    return counter_.load(std::memory_order_acquire)->load(std::memory_order_acquire) ==
+           fast_path_count_.load(std::memory_order_acquire);
+  }
+  // Whether every change that the counter has counted has been drained.
+  [[nodiscard]] bool drained() const noexcept {
+    return counter_.load(std::memory_order_acquire)->load(std::memory_order_acquire) ==
+           drained_count_.load(std::memory_order_acquire);
+  }
+  [[nodiscard]] Subscription& subscription() const { return *subscription_.load(std::memory_order_acquire); }
+
+  // The rest needs the cache's lock.
+
+  void drain(Subscriber& subscriber) noexcept {
+    Subscription& source = subscription();
+    const uint64_t count = source.counter().load();
+    if (count == drained_count_.load(std::memory_order_relaxed)) return;
+    source.drain(subscriber);
+    drained_count_.store(count, std::memory_order_release);
+    fast_path_count_.store(source.probes() ? kNever : count, std::memory_order_release);
+  }
+  // Makes every acquire take the lock, until the next drain.
+  void close_fast_path() noexcept { fast_path_count_ = drained_count_ = kNever; }
+
+  // The first subscription, or a forked child's own in place of its parent's.
+  void adopt(SubscriptionPtr fresh) noexcept {
+    close_fast_path();
+    owned_ = std::move(fresh);
+    subscription_ = owned_.get();
+    counter_ = &owned_->counter();
+  }
+  // No other call may follow. It frees memory, so the caller must not have the lock.
+  void end_subscription() noexcept { owned_.reset(); }
+
+ private:
+  static constexpr uint64_t kNever = UINT64_MAX;  // no counter reaches it
+
+  std::atomic<const Subscription::Counter*> counter_{};
+  std::atomic<uint64_t> fast_path_count_{kNever};  // the drained count, unless hits must probe first
+  std::atomic<uint64_t> drained_count_{kNever};    // the counter's value at the last drain
+  std::atomic<Subscription*> subscription_{};
+  SubscriptionPtr owned_;
+};
+
+}  // namespace pindown::detail

@@ -1,0 +1,221 @@
+#include "rcache/evictor.hpp"
+
+namespace pindown::detail {
+
+using Cause = Demand::Cause;
+
+// Delayed unpins count only against a hard limit. Evicting for a soft one would just add to them.
+Amount Evictor::used() const noexcept {
+  const uint64_t delayed = delayed_.at_most();
+  return budget_.used() +
+         Amount{delayed != 0 && budget_.limits().bytes.kind == Limit::Kind::hard ? delayed : 0, 0};
+}
+
+bool Evictor::fits(uint64_t bytes) const noexcept {
+  const Amount size{bytes, 1};
+  return budget_.limits().allow(used() + size, policy_.idle(), size);
+}
+
+void Evictor::evict(RegionList& chosen) noexcept {
+  stats_.evictions += chosen.size();
+  retirement_.retire(chosen);
+}
+
+void Evictor::evict_up_to(Amount wanted) noexcept {
+  RegionList chosen;
+  policy_.choose(chosen, [&](Amount amount) { return amount.covers(wanted); });
+  evict(chosen);
+}
+
+// All or nothing. `charged` says whether the budget counts the region of this size already.
+bool Evictor::evict_until_allowed(Amount size, bool charged) noexcept {
+  const Limits limits = budget_.limits();
+  const Amount total = charged ? budget_.used() : budget_.used() + size;
+  const auto possible = [&] { return limits.allow(total - policy_.idle(), {}, size); };
+  if (!possible()) policy_.confirm_held();
+  RegionList chosen;
+  const bool allowed = possible() && policy_.choose(chosen, [&](Amount amount) {
+    return limits.allow(total - amount, policy_.idle(), size);
+  });
+  allowed ? evict(chosen) : policy_.put_back(chosen);
+  return allowed;
+}
+
+// All or nothing.
+bool Evictor::evict_until_within_hard_limits(Amount size) noexcept {
+  const Limits limits = budget_.limits();
+  const Amount total = budget_.used() + size;
+  const auto possible = [&] { return !limits.forbid(total - policy_.idle()); };
+  if (!possible()) policy_.confirm_held();
+  RegionList chosen;
+  const bool within =
+      possible() && policy_.choose(chosen, [&](Amount amount) { return !limits.forbid(total - amount); });
+  within ? evict(chosen) : policy_.put_back(chosen);
+  return within;
+}
+
+Evictor::Room Evictor::make_room_unlocking(CacheLock& lock, uint64_t bytes) noexcept {
+  const Amount size{bytes, 1};
+  const Limits limits = budget_.limits();
+  // The reserve is not used before the other caches have been asked.
+  if (used().bytes + bytes <= limits.bytes.most && limits.allow(used() + size, policy_.idle(), size))
+    return Room::enough;
+  if (limits.forbid(size) || !await_delayed_unpins_unlocking(lock, size)) return Room::over_hard_limit;
+  const bool allowed = budget_.ceiling().covers(size) && meet_all_limits_unlocking(lock, size);
+  if (!meet_hard_limits_unlocking(lock, size)) return Room::over_hard_limit;
+  return allowed || fits(bytes) ? Room::enough : Room::over_soft_limit;
+}
+
+Demand Evictor::budget_demand(Amount size, bool urgent) const noexcept {
+  const ProcessBudget::Share share = budget_.share();
+  const uint64_t own_idle = urgent ? policy_.idle().bytes : 0;
+  const uint64_t missing = saturating_minus(budget_.used().bytes + size.bytes - own_idle, share.now);
+  return {Cause::over_budget, {missing, 0}, urgent, share.user_account_binds};
+}
+
+// In a pool, room comes first from caches that have more than their part or are not being used, then from
+// this one, and last from the rest. A cache that has its part already asks only one other, to keep a miss
+// cheap.
+bool Evictor::meet_all_limits_unlocking(CacheLock& lock, Amount size) noexcept {
+  const bool pooled = budget_.terms().pooled;
+  if (pooled) {
+    const bool has_its_part = budget_.used().bytes + size.bytes > budget_.share().equal_part;
+    ask_others_unlocking(lock, budget_demand(size, false), has_its_part ? 1 : SIZE_MAX);
+  }
+  bool allowed = evict_until_allowed(size, false);
+  if (!allowed && pooled) {
+    ask_others_unlocking(lock, budget_demand(size, true));
+    allowed = evict_until_allowed(size, false);
+  }
+  if (allowed && delayed_.slow()) evict_up_to({budget_.limits().bytes.most / 2, 0});
+  retirement_.finish_unlocking(lock);
+  return allowed;
+}
+
+// It goes round again only if another thread has taken the room, or has just made some.
+bool Evictor::meet_hard_limits_unlocking(CacheLock& lock, Amount size) noexcept {
+  while (budget_.limits().forbid(used() + size)) {
+    if (!await_delayed_unpins_unlocking(lock, size)) return false;
+    if (evict_until_within_hard_limits(size)) {
+      retirement_.finish_unlocking(lock);
+    } else if (!retirement_.await_unpins_unlocking(lock)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// False if the kernel holds on to so much that a hard limit has no room. Evicting more would not help then.
+bool Evictor::await_delayed_unpins_unlocking(CacheLock& lock, Amount size) noexcept {
+  const auto in_the_way = [&](uint64_t delayed) {
+    return delayed != 0 && budget_.limits().bytes.forbids(budget_.used().bytes + delayed + size.bytes);
+  };
+  if (!in_the_way(delayed_.at_most())) return true;
+  delayed_.ask_unlocking(lock, true);
+  return !in_the_way(delayed_.known());
+}
+
+Amount Evictor::ask_others_unlocking(CacheLock& lock, const Demand& demand, size_t most_caches) noexcept {
+  ProcessBudget& process = *budget_.process();
+  if (demand.amount == Amount{} || !process.has_others()) return {};
+  const Unlocked unlocked(lock);
+  return process.ask_others(*this, demand, most_caches);
+}
+
+Amount Evictor::evict_after_refusal_unlocking(CacheLock& lock, Amount wanted) noexcept {
+  const Amount before = retirement_.unpinned();
+  Amount by_others;
+  const auto missing = [&] { return wanted - by_others - (retirement_.unpinned() - before); };
+  const bool wants_own_slot = wanted.bytes == 0 && backend_.has(PINDOWN_BACKEND_OWN_REGIONS);
+  const auto ask = [&](bool urgent) {
+    const void* context = wants_own_slot ? backend_.callbacks().context : nullptr;
+    by_others += ask_others_unlocking(lock, {Cause::backend_refused, missing(), urgent, false, context});
+  };
+  retirement_.invalidate_changed();
+  retirement_.finish_unlocking(lock);
+  ask(false);
+  evict_up_to(missing());
+  retirement_.finish_unlocking(lock);
+  if (missing() != Amount{}) retirement_.await_unpins_unlocking(lock);
+  ask(true);
+  return by_others + (retirement_.unpinned() - before);
+}
+
+bool Evictor::evict_one_unlocking(CacheLock& lock) noexcept {
+  const uint64_t before = stats_.evictions;
+  evict_up_to({0, 1});
+  const bool evicted = stats_.evictions != before;
+  retirement_.finish_unlocking(lock);
+  return evicted;
+}
+
+// Within the budget it does not matter whether the region is still held: the hand will find that out.
+void Evictor::after_release_unlocking(CacheLock& lock, Region& region) noexcept {
+  if (!EvictionPolicy::known_held(region)) return;
+  const Amount size{region.range().size(), 1};
+  if (!region.over_budget && budget_.limits().allow(budget_.used(), policy_.idle(), size))
+    return policy_.note_release(region);
+  if (lookup_.references().held(region)) return;
+
+  if (!region.over_budget && evict_until_allowed(size, true)) {
+    policy_.note_release(region);
+  } else {
+    if (!region.over_budget) ++stats_.evictions;  // the other kind was counted as uncached
+    retirement_.retire_overlapping(region.range(), [&](const Region& other) { return &other == &region; });
+  }
+  retirement_.finish_unlocking(lock);
+}
+
+void Evictor::shrink_if_asked_unlocking(CacheLock& lock) noexcept {
+  if (!std::exchange(shrink_asked_, false)) return;
+  evict_until_allowed({}, true);
+  retirement_.finish_unlocking(lock);
+}
+
+bool Evictor::can_help(const Demand& demand) const noexcept {
+  if (!backend_.has(PINDOWN_BACKEND_UNPINS_ANYWHERE)) return false;
+  if (demand.only_context != nullptr) return demand.only_context == backend_.callbacks().context;
+  if (demand.cause == Cause::backend_refused) return true;
+  return budget_.shared() && (!demand.per_user_only || budget_.terms().limits[ProcessBudget::kUser] != 0);
+}
+
+// A cache counts as unused once the others have asked for as many bytes as it has, with no acquire between.
+Amount Evictor::willing_to_give(const Demand& demand) noexcept {
+  const uint64_t acquires = stats_.hits + stats_.misses + lookup_.references().hits();
+  if (std::exchange(acquires_when_asked_, acquires) != acquires) bytes_asked_since_acquire_ = 0;
+  const bool unused = bytes_asked_since_acquire_ >= budget_.used().bytes;
+  bytes_asked_since_acquire_ += demand.amount.bytes;
+
+  if (unused || (demand.urgent && demand.cause == Cause::backend_refused)) return demand.amount;
+  const uint64_t spare = demand.urgent
+                             ? saturating_minus(policy_.idle().bytes, budget_.limits().bytes.reserve)
+                             : saturating_minus(budget_.used().bytes, budget_.share().equal_part);
+  return {std::min(demand.amount.bytes, spare), 0};
+}
+
+Amount Evictor::give_up(const Demand& demand) noexcept {
+  if (!can_help(demand)) return {};
+  CacheLock lock(mutex_);
+  const Amount before = retirement_.unpinned();
+  retirement_.invalidate_changed();
+  retirement_.finish_unlocking(lock);
+  evict_up_to(willing_to_give(demand) - (retirement_.unpinned() - before));
+  retirement_.finish_unlocking(lock);
+  if (demand.urgent && demand.cause == Cause::backend_refused && retirement_.unpinned() == before)
+    retirement_.await_unpins_unlocking(lock);
+  return retirement_.unpinned() - before;
+}
+
+void Evictor::shrink_to_share() noexcept {
+  CacheLock lock(mutex_);
+  shrink_asked_ = budget_.shared() && !budget_.limits().allow(budget_.used(), policy_.idle(), {});
+  if (backend_.has(PINDOWN_BACKEND_UNPINS_ANYWHERE)) shrink_if_asked_unlocking(lock);
+  if (shrink_asked_) lookup_.changes().close_fast_path();  // so that the cache's own next acquire does it
+}
+
+uint64_t Evictor::bytes_out_of_reach() noexcept {
+  const CacheLock lock(mutex_);
+  return backend_.has(PINDOWN_BACKEND_UNPINS_ANYWHERE) ? 0 : policy_.idle().bytes;
+}
+
+}  // namespace pindown::detail

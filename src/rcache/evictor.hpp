@@ -1,0 +1,77 @@
+// Keeps a cache within its budget: it decides how much must go, and from which cache. The eviction policy
+// decides which regions.
+#pragma once
+
+#include "rcache/delayed_unpins.hpp"
+
+namespace pindown::detail {
+
+// It needs the cache's lock, except in what other caches call.
+class Evictor final : public ProcessBudget::Member {
+ public:
+  Evictor(std::mutex& mutex, const Backend& backend, Lookup& lookup, EvictionPolicy& policy,
+          CacheBudget& budget, Retirement& retirement, pindown_stats& stats)
+      : mutex_(mutex),
+        backend_(backend),
+        lookup_(lookup),
+        policy_(policy),
+        budget_(budget),
+        retirement_(retirement),
+        stats_(stats),
+        delayed_(backend, retirement) {}
+
+  // Whether a new region of this size can be cached with no eviction.
+  [[nodiscard]] bool fits(uint64_t bytes) const noexcept;
+
+  enum class Room : uint8_t { enough, over_soft_limit, over_hard_limit };
+  // Evicts so that a new region of this size fits. If it cannot fit, the cache evicts nothing.
+  Room make_room_unlocking(CacheLock& lock, uint64_t bytes) noexcept;
+  // After the backend has refused a pin for want of room. Returns what was unpinned, here or in other caches.
+  Amount evict_after_refusal_unlocking(CacheLock& lock, Amount wanted) noexcept;
+  // Returns whether a region was idle.
+  bool evict_one_unlocking(CacheLock& lock) noexcept;
+
+  // After a reported release of a cached region.
+  void after_release_unlocking(CacheLock& lock, Region& region) noexcept;
+  // Evicts down to the cache's share, if a new cache has made that smaller.
+  void shrink_if_asked_unlocking(CacheLock& lock) noexcept;
+
+  DelayedUnpins& delayed_unpins() noexcept { return delayed_; }
+  // What counts against the limits.
+  [[nodiscard]] Amount used() const noexcept;
+
+  // Other caches call these three, and they take the lock.
+  Amount give_up(const Demand& demand) noexcept override;
+  void shrink_to_share() noexcept override;
+  uint64_t bytes_out_of_reach() noexcept override;
+
+ private:
+  // Each retires what it evicts, and leaves the unpins to the caller.
+  bool evict_until_allowed(Amount size, bool charged) noexcept;
+  bool evict_until_within_hard_limits(Amount size) noexcept;
+  void evict_up_to(Amount wanted) noexcept;
+  void evict(RegionList& chosen) noexcept;
+
+  bool meet_all_limits_unlocking(CacheLock& lock, Amount size) noexcept;
+  bool meet_hard_limits_unlocking(CacheLock& lock, Amount size) noexcept;
+  bool await_delayed_unpins_unlocking(CacheLock& lock, Amount size) noexcept;
+  Amount ask_others_unlocking(CacheLock& lock, const Demand& demand, size_t most_caches = SIZE_MAX) noexcept;
+  [[nodiscard]] Demand budget_demand(Amount size, bool urgent) const noexcept;
+  [[nodiscard]] bool can_help(const Demand& demand) const noexcept;
+  Amount willing_to_give(const Demand& demand) noexcept;
+
+  std::mutex& mutex_;
+  const Backend& backend_;
+  Lookup& lookup_;
+  EvictionPolicy& policy_;
+  CacheBudget& budget_;
+  Retirement& retirement_;
+  pindown_stats& stats_;
+  DelayedUnpins delayed_;
+
+  bool shrink_asked_ = false;
+  uint64_t acquires_when_asked_ = 0;
+  uint64_t bytes_asked_since_acquire_ = 0;
+};
+
+}  // namespace pindown::detail

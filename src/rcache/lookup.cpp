@@ -1,0 +1,62 @@
+#include "rcache/lookup.hpp"
+
+namespace pindown::detail {
+
+using State = Region::State;
+
+Region* Lookup::search_tree(const Transfer& transfer, size_t steps) const noexcept {
+  const auto serves = [&](const IntervalNode& node) {
+    return static_cast<const Region&>(node).serves(transfer);
+  };
+  return static_cast<Region*>(tree_.find_container(transfer.bytes(), steps, serves));
+}
+
+bool Lookup::hit_through_tree(const Transfer& transfer, pindown_region*& referenced) noexcept {
+  constexpr size_t kSteps = 256;  // a walk beside a writer could otherwise go round in circles
+  referenced = nullptr;
+  if (!changes_.drained()) return false;
+  Region* region = &table_.find(transfer.address).region();
+  if (!region->serves(transfer)) region = search_tree(transfer, kSteps);
+  return region != nullptr && reference(*region->entry, transfer, referenced);
+}
+
+Region* Lookup::hit_with_lock(const Transfer& transfer) noexcept {
+  Region* region = search_tree(transfer, SIZE_MAX);
+  if (region != nullptr) ++region->locked_references;
+  return region;
+}
+
+void Lookup::publish(Region& region) noexcept {
+  assert(region.state == State::cached);
+  region.entry->open(region.spec());
+  if (pool_.is_fast(region)) table_.add(region, region.range());
+}
+
+void Lookup::remove(Region& region) noexcept {
+  tree_.erase(region);
+  if (region.entry->closed()) return;
+  region.entry->close();
+  if (pool_.is_fast(region)) table_.remove(region);
+}
+
+void Lookup::restore_hints(Range range) noexcept {
+  tree_.for_each_overlap(range, [&](IntervalNode& node) {
+    auto& hidden = static_cast<Region&>(node);
+    if (hidden.state == State::cached && pool_.is_fast(hidden))
+      table_.add(hidden, range.intersection(hidden.range()));
+  });
+}
+
+bool Lookup::consistent() const noexcept {
+  bool agree = tree_.valid();
+  tree_.for_each_overlap(kAllAddresses, [&](const IntervalNode& node) {
+    const auto& region = static_cast<const Region&>(node);
+    const bool cached = region.state == State::cached;
+    const State hinted = table_.find(region.begin).region().state;
+    agree = agree && (cached || region.state == State::pinning) && region.entry->closed() != cached &&
+            (hinted == State::cached || !cached || !pool_.is_fast(region));
+  });
+  return agree;
+}
+
+}  // namespace pindown::detail

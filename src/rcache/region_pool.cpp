@@ -1,0 +1,55 @@
+#include "rcache/region_pool.hpp"
+
+#include <utility>
+
+namespace pindown::detail {
+
+RegionPool::RegionPool(Arena& arena, size_t expected_regions)
+    : arena_(arena),
+      addresses_((expected_regions / LookupEntry::kPerBlock + 1) * LookupEntry::kBlockBytes,
+                 LookupEntry::kBlockBytes) {
+  Region* none = add_region();
+  if (none == nullptr || !is_fast(*none)) throw std::bad_alloc();
+  none->entry->open({});
+  none->entry->report_releases(false);
+}
+
+Region* RegionPool::allocate() noexcept {
+  if (free_.empty()) return add_region();
+  Region& reused = free_.front();
+  free_.pop_front();
+  return &reused;
+}
+
+void RegionPool::free(Region& region) noexcept {
+  region.become(Region::State::free);
+  free_.insert(is_fast(region) ? free_.begin() : free_.end(), region);
+}
+
+Region* RegionPool::add_region() noexcept {
+  if (unused_entries_.empty()) {
+    LookupEntry* block = add_block();
+    if (block == nullptr) return nullptr;
+    unused_entries_ = {block, LookupEntry::kPerBlock};
+  }
+  void* memory = arena_.allocate(sizeof(Region), alignof(Region));
+  if (memory == nullptr) return nullptr;
+  auto* region = new (memory) Region;
+  region->entry = unused_entries_.data();
+  region->entry->belong_to(*region);
+  unused_entries_ = unused_entries_.subspan(1);
+  if (is_fast(*region))
+    fast_entries_ = {static_cast<LookupEntry*>(addresses_.range().pointer()), region->entry + 1};
+  return region;
+}
+
+LookupEntry* RegionPool::add_block() noexcept {
+  constexpr size_t kBytes = LookupEntry::kBlockBytes;
+  if (opened_bytes_ == addresses_.range().size())
+    return static_cast<LookupEntry*>(arena_.allocate(kBytes, alignof(LookupEntry)));
+  if (!addresses_.open(opened_bytes_, kBytes)) return nullptr;
+  return reinterpret_cast<LookupEntry*>(addresses_.range().begin +
+                                        std::exchange(opened_bytes_, opened_bytes_ + kBytes));
+}
+
+}  // namespace pindown::detail

@@ -1,0 +1,204 @@
+#include "rcache/registrar.hpp"
+
+#include "base/error.hpp"
+#include "rcache/merge.hpp"
+#include "rcache/system_limits.hpp"
+
+namespace pindown::detail {
+namespace {
+
+using State = Region::State;
+
+constexpr const char* kOverBudget = "it did not fit in the budget";
+
+bool out_of_room(int error) { return error == ENOMEM || error == ENOSPC; }
+
+}  // namespace
+
+RegionSpec Registrar::spec_for(const Request& request) const {
+  const Transfer& transfer = request.transfer;
+  const void* address = transfer.bytes().pointer();
+  const Range pages = checked_pages(address, transfer.length);
+  const uint64_t known = kRights | PINDOWN_ACCESS_RELAXED_ORDERING | backend_.callbacks().modes;
+  if ((transfer.access & ~known) != 0)
+    fail(EINVAL, "unknown access rights 0x", std::hex, transfer.access & ~known);
+  check_iova(address, transfer.length, transfer.address + transfer.iova_offset);
+  const bool whole_pages = !request.exact && pages.size() <= backend_.max_length();
+  return {whole_pages ? pages : transfer.bytes(), transfer.iova_offset, transfer.access};
+}
+
+Region& Registrar::miss_unlocking(CacheLock& lock, const Request& request, const RegionSpec& wanted,
+                                  bool may_merge) {
+  ++stats_.misses;
+  Attempt attempt;
+  if (may_merge) {
+    const RegionSpec merged = plan_merge(lookup_.tree(), wanted, request.bounds, merge_rights_);
+    if (!wanted.covers(merged) && merged.bytes.size() <= backend_.max_length() &&
+        evictor_.fits(merged.pages().size()))
+      attempt = register_unlocking(lock, merged, Purpose::merge);
+  }
+  if (attempt.region == nullptr) {
+    const uint64_t bytes = wanted.pages().size();
+    const Evictor::Room room = evictor_.make_room_unlocking(lock, bytes);
+    if (room == Evictor::Room::over_hard_limit) fail_over_hard_limit(lock, bytes);
+    const Purpose if_cached = room == Evictor::Room::enough ? Purpose::cache : Purpose::over_budget;
+    attempt = register_unlocking(lock, wanted, request.exact ? Purpose::exact : if_cached);
+  }
+  if (attempt.region == nullptr) fail_to_register(lock, request, attempt);
+  if (attempt.why_uncached != nullptr) {
+    ++stats_.uncached;
+    stats_.uncached_reason = attempt.why_uncached;
+  }
+  return *attempt.region;
+}
+
+// The order of these steps is what keeps a hit from being stale: see docs/freshness.md.
+Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const RegionSpec& spec,
+                                                 Purpose purpose) noexcept {
+  // 1. Enter the tree, so that any later change to the pages finds the region.
+  Region* region = new_region(spec, purpose);
+  if (region == nullptr) return {nullptr, nullptr, {ENOMEM, "the cache has no memory for its own record"}};
+
+  // 2. Watch, and then pin.
+  Attempt attempt;
+  watch_and_pin_unlocking(lock, *region, purpose, attempt);
+  const bool pinned = attempt.failure.error == 0;
+  if (pinned) {
+    attempt.region = region;
+    ++stats_.pins;
+    stats_.bytes_registered += region->range().size();
+    stats_.peak_bytes = std::max(stats_.peak_bytes, budget_.used().bytes + evictor_.delayed_unpins().known());
+  }
+
+  // 3. Look again. A change during the pin takes the region from `pinning` to `pinning_uncached`.
+  retirement_.invalidate_changed();
+  const bool watched = purpose != Purpose::exact;
+  if (watched && region->state != State::pinning && attempt.why_uncached == nullptr)
+    attempt.why_uncached = kChanging.reason;
+
+  // 4. Publish it, or leave it to this one caller.
+  if (pinned && watched && attempt.why_uncached == nullptr) {
+    publish(*region);
+  } else {
+    retirement_.abandon(*region, watched, pinned);
+  }
+  if (purpose == Purpose::over_budget) attempt.why_uncached = kOverBudget;
+  retirement_.finish_unlocking(lock);
+  return attempt;
+}
+
+// The region has its caller's reference, and counts against the budget from now.
+Region* Registrar::new_region(const RegionSpec& spec, Purpose purpose) noexcept {
+  Region* region = pool_.allocate();
+  if (region == nullptr) return nullptr;
+  region->set_spec(spec);
+  region->inherited = false;
+  region->over_budget = purpose == Purpose::over_budget;
+  ++region->locked_references;
+  budget_.charge(region->range().size());
+  region->become(purpose == Purpose::exact ? State::pinning_uncached : State::pinning);
+  if (region->state == State::pinning) lookup_.insert(*region);
+  return region;
+}
+
+void Registrar::watch_and_pin_unlocking(CacheLock& lock, Region& region, Purpose purpose,
+                                        Attempt& attempt) noexcept {
+  const Amount unpinned_before = retirement_.unpinned();
+  const Unlocked unlocked(lock);
+  const auto cookie = reinterpret_cast<uintptr_t>(&region);
+  const Refusal* refusal =
+      purpose != Purpose::exact ? lookup_.changes().subscription().watch(region.range(), cookie) : nullptr;
+  if (refusal != nullptr) attempt.why_uncached = refusal->reason;
+  if (refusal != nullptr && purpose == Purpose::merge) {
+    attempt.failure.error = ECANCELED;
+    return;
+  }
+  attempt.failure = backend_.pin(region);
+  if (refusal == &kUnmapped) {
+    attempt.obstacle = Obstacle::unmapped;
+  } else if (purpose != Purpose::merge && out_of_room(attempt.failure.error)) {
+    evict_and_pin_again(*lock.mutex(), region, unpinned_before, attempt);
+  }
+  if (attempt.failure.error == 0 && purpose != Purpose::exact && refusal == nullptr)
+    attempt.why_uncached = backend_.why_not_keep(region);
+}
+
+// Each round evicts twice as much as the last. Other threads may take the room, or keep making a little, so
+// the rounds are counted.
+void Registrar::evict_and_pin_again(std::mutex& mutex, Region& region, Amount unpinned,
+                                    Attempt& attempt) noexcept {
+  constexpr int kMostRounds = 32;
+  constexpr int kMostShortRounds = 8;  // those that freed less than they wanted
+  const uint64_t bytes = region.range().size();
+  const uint64_t system_limit = attempt.failure.error == ENOMEM ? pin_limit() : UINT64_MAX;
+  Amount wanted = attempt.failure.error == ENOMEM ? Amount{bytes, 1} : Amount{0, 1};
+  attempt.obstacle = Obstacle::no_room;
+  for (int round = 0, short_rounds = 0; round < kMostRounds && short_rounds < kMostShortRounds; ++round) {
+    CacheLock lock(mutex);
+    // A cache that has had more than the limit pinned has a backend that the limit does not bind.
+    if (bytes > system_limit && stats_.peak_bytes <= system_limit) {
+      attempt.obstacle = Obstacle::too_large;
+      return;
+    }
+    const Amount freed = evictor_.evict_after_refusal_unlocking(lock, wanted);
+    if (std::exchange(unpinned, retirement_.unpinned()) == retirement_.unpinned() && freed.regions == 0)
+      return;
+    lock.unlock();
+
+    attempt.failure = backend_.pin(region);
+    if (!out_of_room(attempt.failure.error)) return;
+    if (!freed.covers(wanted)) ++short_rounds;
+    wanted = {std::min(wanted.bytes, UINT64_MAX / 2) * 2, wanted.bytes == 0 ? wanted.regions * 2 : 1};
+  }
+}
+
+// It replaces the regions that it covers, unless it will itself end at its release.
+void Registrar::publish(Region& region) noexcept {
+  const RegionSpec spec = region.spec();
+  stats_.merges += retirement_.retire_overlapping(region.range(), [&](const Region& other) {
+    return !region.over_budget && other.state == State::cached && spec.covers(other.spec());
+  });
+  region.become(State::cached);
+  lookup_.publish(region);
+  policy_.add(region);
+}
+
+void Registrar::fail_over_hard_limit(CacheLock& lock, uint64_t bytes) {
+  ++stats_.failures;
+  const Limits limits = budget_.limits();
+  const Amount used = budget_.used();
+  const uint64_t delayed = evictor_.delayed_unpins().known();
+  lock.unlock();
+  const std::string start = text_of("cannot register ", bytes, " bytes: ");
+  if (limits.regions.forbids(used.regions + 1) && !limits.bytes.forbids(bytes))
+    fail(ENOMEM, start, "PINDOWN_MAX_REGIONS is ", limits.regions.most, ", and ", used.regions,
+         " are in use");
+  const std::string held_back =
+      text_of("; the kernel holds ", delayed, " more that were unpinned, until pending requests complete");
+  fail(ENOMEM, start, "PINDOWN_MAX_BYTES is ", limits.bytes.most, ", and ", used.bytes, " are in use",
+       delayed != 0 ? held_back : "");
+}
+
+void Registrar::fail_to_register(CacheLock& lock, const Request& request, const Attempt& attempt) {
+  ++stats_.failures;
+  lock.unlock();
+  const auto [error, backend_text] = attempt.failure;
+  std::string cause = errno_text(error);
+  if (backend_text != nullptr) {
+    cause += text_of("; ", backend_text);
+  } else if (attempt.obstacle == Obstacle::unmapped) {
+    cause += text_of("; ", kUnmapped.reason);
+  }
+  if (attempt.obstacle == Obstacle::too_large) cause += "; it can never fit, as " + describe_pin_limit();
+  if (attempt.obstacle == Obstacle::no_room && error == ENOMEM) {
+    const uint64_t elsewhere = budget_.process()->bytes_out_of_reach(evictor_);
+    cause += elsewhere == 0
+                 ? "; no idle region is left to evict"
+                 : text_of("; other caches have ", elsewhere, " idle bytes that only they may unpin");
+    cause += ", and " + describe_pin_limit();
+  }
+  const Transfer& transfer = request.transfer;
+  fail(error, "cannot register ", transfer.length, " bytes at ", transfer.bytes().pointer(), ": ", cause);
+}
+
+}  // namespace pindown::detail

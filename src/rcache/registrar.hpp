@@ -1,0 +1,65 @@
+// The miss: merge, make room, watch, pin, look again, publish.
+#pragma once
+
+#include "rcache/evictor.hpp"
+
+namespace pindown::detail {
+
+class Registrar {
+ public:
+  Registrar(const Backend& backend, bool merge_rights, RegionPool& pool, Lookup& lookup,
+            EvictionPolicy& policy, CacheBudget& budget, Retirement& retirement, Evictor& evictor,
+            pindown_stats& stats)
+      : backend_(backend),
+        merge_rights_(merge_rights),
+        pool_(pool),
+        lookup_(lookup),
+        policy_(policy),
+        budget_(budget),
+        retirement_(retirement),
+        evictor_(evictor),
+        stats_(stats) {}
+
+  // What would be registered for the request. Throws if the request is not valid. It needs no lock.
+  [[nodiscard]] RegionSpec spec_for(const Request& request) const;
+  // Registers, and returns the region with one reference. If it throws, the lock is left unlocked.
+  Region& miss_unlocking(CacheLock& lock, const Request& request, const RegionSpec& wanted, bool may_merge);
+
+ private:
+  enum class Purpose : uint8_t {
+    merge,  // to be cached in place of its neighbours, but only if nothing is in the way
+    cache,
+    over_budget,  // to be cached while it is held
+    exact,        // never to be cached
+  };
+  // What the cache knows of a failed pin, beyond the backend's own words.
+  enum class Obstacle : uint8_t { none, unmapped, no_room, too_large };
+  struct Attempt {
+    Region* region = nullptr;
+    const char* why_uncached = nullptr;
+    Backend::Failure failure;
+    Obstacle obstacle = Obstacle::none;
+  };
+
+  Attempt register_unlocking(CacheLock& lock, const RegionSpec& spec, Purpose purpose) noexcept;
+  Region* new_region(const RegionSpec& spec, Purpose purpose) noexcept;
+  void watch_and_pin_unlocking(CacheLock& lock, Region& region, Purpose purpose, Attempt& attempt) noexcept;
+  // The caller does not have the lock.
+  void evict_and_pin_again(std::mutex& mutex, Region& region, Amount unpinned, Attempt& attempt) noexcept;
+  void publish(Region& region) noexcept;
+
+  [[noreturn]] void fail_over_hard_limit(CacheLock& lock, uint64_t bytes);
+  [[noreturn]] void fail_to_register(CacheLock& lock, const Request& request, const Attempt& attempt);
+
+  const Backend& backend_;
+  const bool merge_rights_;
+  RegionPool& pool_;
+  Lookup& lookup_;
+  EvictionPolicy& policy_;
+  CacheBudget& budget_;
+  Retirement& retirement_;
+  Evictor& evictor_;
+  pindown_stats& stats_;
+};
+
+}  // namespace pindown::detail

@@ -1,0 +1,40 @@
+#include "transport/unpin_backlog.hpp"
+
+#include "base/spin_lock.hpp"
+
+namespace pindown::detail {
+
+bool UnpinBacklog::place_marker() noexcept {
+  const uint64_t removed = after_marker_;
+  if (!add_and_remove_(marker_.new_page())) return false;
+  before_marker_ += removed;
+  after_marker_ -= removed;
+  marked_at_ = Clock::now();
+  return true;
+}
+
+void UnpinBacklog::look() noexcept {
+  if (before_marker_ != 0 && marker_.pinned()) {
+    if (Clock::now() < marked_at_ + kPatience) return;
+    // Another processor's list of new pages can make one marker seem pinned for long, so try another.
+    stuck_ = true;
+    if (!place_marker() || marker_.pinned()) return;
+  }
+  before_marker_ = 0;
+  stuck_ = false;
+  if (after_marker_ != 0 && place_marker() && !marker_.pinned()) before_marker_ = 0;
+}
+
+// With no marker, as when every slot is in use, nothing is known to be held back.
+uint64_t UnpinBacklog::still_pinned(bool wait) noexcept {
+  const Clock::time_point deadline = Clock::now() + 2 * kPatience;
+  std::unique_lock locked(mutex_);
+  for (Backoff backoff; look(), wait && before_marker_ != 0 && !stuck_ && Clock::now() < deadline;
+       locked.lock()) {
+    locked.unlock();
+    backoff.long_wait() ? Backoff::sleep(std::chrono::milliseconds(5)) : backoff.pause();
+  }
+  return before_marker_ != 0 ? before_marker_ + after_marker_ : 0;
+}
+
+}  // namespace pindown::detail
