@@ -31,7 +31,13 @@ struct Range {
 
 inline constexpr Range kAllAddresses{0, UINTPTR_MAX};
 
-inline size_t page_size() noexcept { return static_cast<size_t>(getpagesize()); }
+inline size_t page_size() noexcept {
+#if defined(__x86_64__)
+  return 4096;  // a miss asks a dozen times
+#else
+  return static_cast<size_t>(getpagesize());
+#endif
+}
 
 // The pages that hold these bytes. Empty if there are no bytes, or if the pages would wrap.
 inline Range pages_of(uintptr_t address, size_t length) noexcept {

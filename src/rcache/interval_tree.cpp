@@ -15,8 +15,14 @@ struct NodeTraits {
   static node_ptr get_left(const_node_ptr n) { return n->left.load(std::memory_order_relaxed); }
   static node_ptr get_right(const_node_ptr n) { return n->right.load(std::memory_order_relaxed); }
   static void set_parent(node_ptr n, node_ptr to) { n->parent.store(to, std::memory_order_release); }
-  static void set_left(node_ptr n, node_ptr to) { n->left.store(to, std::memory_order_release); }
-  static void set_right(node_ptr n, node_ptr to) { n->right.store(to, std::memory_order_release); }
+  static void set_left(node_ptr n, node_ptr to) {
+    n->left.store(to, std::memory_order_release);
+    n->relinked = true;
+  }
+  static void set_right(node_ptr n, node_ptr to) {
+    n->right.store(to, std::memory_order_release);
+    n->relinked = true;
+  }
   static color get_color(const_node_ptr n) { return n->red; }
   static void set_color(node_ptr n, color to) { n->red = to; }
   static color black() { return false; }
@@ -32,16 +38,20 @@ using Algorithms = boost::intrusive::rbtree_algorithms<NodeTraits>;
       node.end, std::max(below(NodeTraits::get_left(&node)), below(NodeTraits::get_right(&node))));
 }
 
-void recompute(IntervalNode* node) {
-  if (node == nullptr) return;
-  const uintptr_t highest = highest_end_of(*node);
-  if (node->highest_end != highest) node->highest_end = highest;  // hits read this line
+// Returns whether the node's highest end has changed.
+[[gnu::always_inline]] inline bool recompute(IntervalNode& node) {
+  node.relinked = false;
+  const uintptr_t highest = highest_end_of(node);
+  if (node.highest_end == highest) return false;
+  node.highest_end = highest;
+  return true;
 }
 
 // The number of black nodes on every path down, or -1 if anything is wrong.
 int black_height(const IntervalNode* node, Range begins) {
   if (node == nullptr) return 0;
-  if (node->begin < begins.begin || node->begin > begins.end || node->highest_end != highest_end_of(*node)) {
+  if (node->relinked || node->begin < begins.begin || node->begin > begins.end ||
+      node->highest_end != highest_end_of(*node)) {
     return -1;
   }
   const IntervalNode* left = NodeTraits::get_left(node);
@@ -74,14 +84,16 @@ void IntervalTree::erase(IntervalNode& node) noexcept {
   repair_from(lowest_changed);
 }
 
-// Boost offers no hook into its rotations. None is needed: after rebalancing, each node whose subtree
-// changed lies on the path from the lowest change to the root, or is a child of a node on that path.
+// After Boost has rebalanced, each node with a new child lies on the path from the lowest change to the root,
+// or is a child of such a node on that path.
 void IntervalTree::repair_from(IntervalNode* node) noexcept {
-  for (const IntervalNode* done = nullptr; node != &header_;
-       done = node, node = NodeTraits::get_parent(node)) {
-    if (IntervalNode* left = NodeTraits::get_left(node); left != done) recompute(left);
-    if (IntervalNode* right = NodeTraits::get_right(node); right != done) recompute(right);
-    recompute(node);
+  for (bool changed_below = false; node != &header_; node = NodeTraits::get_parent(node)) {
+    if (node->relinked) {
+      for (IntervalNode* child : {NodeTraits::get_left(node), NodeTraits::get_right(node)}) {
+        if (child != nullptr && child->relinked) recompute(*child);
+      }
+    }
+    if (node->relinked || changed_below) changed_below = recompute(*node);
   }
 }
 

@@ -16,6 +16,7 @@ struct IntervalNode {
   std::atomic<IntervalNode*> right{};
   std::atomic<IntervalNode*> parent{};
   bool red = false;
+  bool relinked = false;  // it has a new child, so its highest end may be wrong
 };
 
 // Not thread-safe, except as find_container allows.
@@ -68,7 +69,9 @@ class IntervalTree {
         node = left;
         continue;
       }
-      if (IntervalNode* found = search(left, begin_at_most, end_at_least, accept, steps)) return found;
+      if (left != nullptr && left->highest_end >= end_at_least) {
+        if (IntervalNode* found = search(left, begin_at_most, end_at_least, accept, steps)) return found;
+      }
       if (node->end >= end_at_least && accept(*node)) return node;
       node = node->right.load(std::memory_order_acquire);
     }

@@ -17,7 +17,7 @@ bool Lookup::hit_through_tree(const Transfer& transfer, pindown_region*& referen
   if (!changes_.drained()) return false;
   Region* region = &table_.find(transfer.address).region();
   if (!region->serves(transfer)) region = search_tree(transfer, kSteps);
-  return region != nullptr && reference(*region->entry, transfer, referenced);
+  return region != nullptr && pool_.is_fast(*region) && reference(*region->entry, transfer, referenced);
 }
 
 Region* Lookup::hit_with_lock(const Transfer& transfer) noexcept {

@@ -48,11 +48,12 @@ class Lookup {
   [[nodiscard]] const IntervalTree& tree() const noexcept { return tree_; }
 
  private:
-  // Counts first and checks afterwards: a region whose entry is still open cannot then be unpinned.
+  // For a fast entry. Counts first and checks afterwards: a region whose entry is still open cannot then be
+  // unpinned.
   [[gnu::always_inline]] bool reference(LookupEntry& entry, const Transfer& transfer,
                                         pindown_region*& referenced) noexcept {
     ThreadCounters& counters = references_.own();
-    if (!counters.covers(entry)) [[unlikely]]
+    if (!counters.reaches(entry)) [[unlikely]]
       return referenced = nullptr, false;
     referenced = &entry;
     counters.of(entry).acquire();

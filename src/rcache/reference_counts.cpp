@@ -59,20 +59,20 @@ void ReferenceCounts::extend_own(std::span<const LookupEntry> entries) noexcept 
   // Only a quarter of each block is entries. Huge pages would make the unused rest resident.
   if (const Range pages = pages_of(memory, bytes); bytes > 4 * LookupEntry::kBlockBytes)
     raw_syscall(SYS_madvise, pages.begin, pages.size(), MADV_NOHUGEPAGE);
-  const ThreadCounters wider{reinterpret_cast<uintptr_t>(entries.data()), memory + kSkew, bytes, {}};
-  for (size_t offset = 0; offset < counters.bytes; offset += sizeof(LookupEntry)) {
+  const auto first = reinterpret_cast<uintptr_t>(entries.data());
+  const ThreadCounters wider{{first, first + bytes}, memory + kSkew - first, {}};
+  for (size_t offset = 0; offset < counters.entries.size(); offset += sizeof(LookupEntry)) {
     if (offset % LookupEntry::kBlockBytes >= LookupEntry::kArrayBytes) continue;
-    const LookupEntry& entry = entries[offset / sizeof(LookupEntry)];
+    const LookupEntry& entry = entries.data()[offset / sizeof(LookupEntry)];
     // Skipping zeroes leaves untouched the pages of a thread that uses few regions.
     for (const auto count : {&ReferenceCounter::acquired, &ReferenceCounter::released}) {
       if (const uint32_t value = counters.of(entry).*count)
         (wider.of(entry).*count).store(value, std::memory_order_relaxed);
     }
   }
-  if (counters.bytes == 0) in_use_[used_++] = &counters;
-  counters.first_entry = wider.first_entry;
-  counters.first_counter = wider.first_counter;
-  counters.bytes = wider.bytes;
+  if (counters.entries.empty()) in_use_[used_++] = &counters;
+  counters.entries = wider.entries;
+  counters.distance = wider.distance;
 }
 
 void ReferenceCounts::barrier() noexcept {
@@ -104,7 +104,7 @@ uint64_t ReferenceCounts::hits() const noexcept {
 }
 
 void ReferenceCounts::close() noexcept {
-  for (ThreadCounters* counters : in_use()) counters->bytes = 0;
+  for (ThreadCounters* counters : in_use()) counters->entries = {};
 }
 
 }  // namespace pindown::detail

@@ -63,20 +63,22 @@ struct Region : IntervalNode {
   }
 
   State state = State::free;
-  bool inherited = false;          // the pin is the parent process's
-  bool over_budget = false;        // it is cached only while it is held
-  Relaxed<uint16_t> skipped_head;  // bytes of the first page, and of the last, that are not registered
-  Relaxed<uint16_t> skipped_tail;
-  Relaxed<unsigned> access;
-  uint32_t locked_references =
-      0;  // counted under the lock; wraps, as a thread may release on its own counter
-  Relaxed<uint64_t> iova_offset;
-  LookupEntry* entry = nullptr;
+  bool inherited = false;    // the pin is the parent process's
+  bool over_budget = false;  // it is cached only while it is held
 
   // The eviction policy's.
-  uint32_t hits_seen = 0;
-  uint8_t lives = 0;
   uint8_t list = 0;
+  uint8_t lives = 0;
+  uint32_t hits_seen = 0;
+
+  // References that were counted under the lock. It wraps, as a thread may release one on its own counter.
+  uint32_t locked_references = 0;
+  // Bytes of the first page, and of the last, that are not registered.
+  Relaxed<uint16_t> skipped_head;
+  Relaxed<uint16_t> skipped_tail;
+  Relaxed<unsigned> access;
+  Relaxed<uint64_t> iova_offset;
+  LookupEntry* entry = nullptr;
 
   // A region is on one list at most: the pool's, the eviction policy's or retirement's.
   boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> link;

@@ -29,17 +29,18 @@ struct ReferenceCounter {
 struct alignas(128) ThreadCounters {
   static_assert(sizeof(ReferenceCounter) == sizeof(LookupEntry));
 
-  [[nodiscard]] size_t offset_of(const LookupEntry& entry) const {
-    return reinterpret_cast<uintptr_t>(&entry) - first_entry;
+  [[nodiscard]] bool covers(const LookupEntry& entry) const {
+    return address_of(entry) >= entries.begin && reaches(entry);
   }
-  [[nodiscard]] bool covers(const LookupEntry& entry) const { return offset_of(entry) < bytes; }
+  // The same for an entry from the page table, which cannot lie below the first.
+  [[nodiscard]] bool reaches(const LookupEntry& entry) const { return address_of(entry) < entries.end; }
   [[nodiscard]] ReferenceCounter& of(const LookupEntry& entry) const {
-    return *reinterpret_cast<ReferenceCounter*>(first_counter + offset_of(entry));
+    return *reinterpret_cast<ReferenceCounter*>(address_of(entry) + distance);
   }
+  static uintptr_t address_of(const LookupEntry& entry) { return reinterpret_cast<uintptr_t>(&entry); }
 
-  uintptr_t first_entry = 0;
-  uintptr_t first_counter = 0;
-  size_t bytes = 0;
+  Range entries;           // those that have a counter
+  uintptr_t distance = 0;  // from an entry to its counter
   Relaxed<uint64_t> hits;
 };
 
