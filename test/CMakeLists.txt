@@ -32,6 +32,11 @@ foreach(program unit_tests api_tests)
   gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endforeach()
 
+if(TARGET ompi_headers AND ucx_FOUND)
+  add_executable(plugin_tests programs/plugin_test.cpp support/failing_new.cpp)
+  target_link_libraries(plugin_tests PRIVATE test_support pindown ompi_headers PkgConfig::ompi PkgConfig::ucx)
+endif()
+
 # What the tests in system/ and guest/ run.
 if(PINDOWN_SANITIZE)
   return()
@@ -53,6 +58,4 @@ if(TARGET ompi_headers AND ucx_FOUND)
   target_link_libraries(mpi_staleness PRIVATE PkgConfig::ompi Threads::Threads)
   add_executable(failing_endpoint programs/failing_endpoint.c)
   target_link_libraries(failing_endpoint PRIVATE PkgConfig::ucx)
-  add_executable(plugin_tests programs/plugin_test.cpp)
-  target_link_libraries(plugin_tests PRIVATE test_support pindown ompi_headers PkgConfig::ompi PkgConfig::ucx)
 endif()

@@ -163,7 +163,7 @@ PINDOWN_HOT int pindown_acquire_iova(pindown_cache* cache, const void* addr, siz
 int pindown_acquire_exact(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
                           unsigned access, pindown_region** region);
 
-/* Ends one hold. Any thread may do it. If the region is dead and this was its last hold, it is unpinned
+/* Gives back one reference. Any thread may do it. If it was the last one to a region that has ended, the region is unpinned
  * before the call returns. A NULL region is ignored. */
 PINDOWN_HOT void pindown_release(pindown_cache* cache, pindown_region* region);
 

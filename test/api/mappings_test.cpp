@@ -135,6 +135,7 @@ TEST_F(Watches, DeviceMappingsAndUnbackedAddressesGoToTheBackendEachTime) {
 }
 
 TEST_F(Watches, ScatteredPiecesLeaveTheCountOfMappingsAlone) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitizer maps memory of its own as the cache grows";
   const Pages pages(200'000);
   Cache small(mock.backend(), {.max_bytes = PINDOWN_UNLIMITED, .max_regions = 40'000});
   const size_t before = count_mappings();

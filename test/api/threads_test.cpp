@@ -90,6 +90,28 @@ TEST_F(Threads, HeldRegionIsNeverUnpinnedUnderAHit) {
   }
 }
 
+// In a child, where no earlier test can have made the monitor strict.
+TEST_F(Threads, DefaultMonitorHitsOnTheFastPathWhileOtherThreadsChangeMemoryAndExit) {
+  in_child([] {
+    loopback::UringChannel channel;
+    Cache real(channel.backend());
+    const Pages steady(2);
+    const Pages changing(2);
+    {
+      const std::jthread hitter = meanwhile([&] { EXPECT_TRUE(sends_fresh(real, channel, steady.all())); });
+      for (int round = 0; round < 100; ++round) {
+        std::jthread([&] {
+          EXPECT_TRUE(sends_fresh(real, channel, changing.all()));
+          changing.discard(round % 2);
+        }).join();
+      }
+      ASSERT_TRUE(eventually([&] { return real.stats().hits > 100; }));
+    }
+    EXPECT_EQ(real.stats().invalidations, 100U);
+    EXPECT_EQ(real.stats().monitor, have_module() ? PINDOWN_MONITOR_MODULE : PINDOWN_MONITOR_HYBRID);
+  });
+}
+
 TEST_F(Threads, CachesComeAndGoWhileOthersMapAndUnmap) {
   const Pages shared(4);
   const std::jthread mapper = meanwhile([&] {

@@ -2,8 +2,11 @@
 #include <mpi.h>
 #include <ucp/api/ucp.h>
 
+#include <climits>
+
 #include "plugin/ompi/layout.hpp"
 #include "plugin/ucx/layout.hpp"
+#include "support/failing_new.hpp"
 #include "support/support.hpp"
 
 extern "C" ucs_status_t uct_md_mem_dereg_v2(uct_md_h md, const pindown::ucx::DeregParams* params);
@@ -19,7 +22,8 @@ Stats totals() {
 
 class UcxPlugin : public testing::Test {
  protected:
-  void SetUp() override {
+  void SetUp() override { open(); }
+  void open() {
     uct_component_h* list = nullptr;
     unsigned count = 0;
     ASSERT_EQ(uct_query_components(&list, &count), UCS_OK);
@@ -60,6 +64,20 @@ TEST_F(UcxPlugin, FlagsAndRightsArePartOfAHit) {
   EXPECT_TRUE(is_hit(UCT_MD_MEM_ACCESS_RMA));
   pages.discard(0);
   EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_RMA));
+}
+
+TEST_F(UcxPlugin, NoExceptionReachesUcxWhenMemoryRunsOut) {
+  uct_completion_t completion{[](uct_completion_t*) {}, INT_MAX, UCS_OK};
+  const int allocations = fail_each_allocation([&] {
+    uct_md_close(md);
+    open();
+    ucx::DeregParams params{
+        ucx::DeregParams::kMemh | ucx::DeregParams::kFlags | ucx::DeregParams::kCompletion,
+        ucx::DeregParams::kInvalidate, map(UCT_MD_MEM_ACCESS_RMA), &completion};
+    // Where the plugin had no memory to start, the domain is UCX's own, and may refuse to invalidate.
+    if (uct_md_mem_dereg_v2(md, &params) != UCS_OK) uct_md_mem_dereg(md, params.memh);
+  });
+  EXPECT_GT(allocations, 3);
 }
 
 // They are more than the table that needs no lock has room for.
@@ -120,16 +138,18 @@ class OmpiPlugin : public testing::Test {
   static void TearDownTestSuite() { MPI_Finalize(); }
 
   mca_rcache_base_module_t* create() {
-    mca_rcache_base_resources_t resources{
-        name.data(), this, ompi::registration_size() + 64,
-        [](void* self, void* base, size_t size, Registration* made) -> int {
-          EXPECT_EQ(made->base, base);
-          EXPECT_EQ(made->bound, made->base + size - 1);
-          EXPECT_EQ(made->ref_count, 1);
-          auto& btl = *static_cast<OmpiPlugin*>(self);
-          return btl.live == 2 ? OPAL_ERR_OUT_OF_RESOURCE : (++btl.live, ++btl.pins, OPAL_SUCCESS);
-        },
-        [](void* self, Registration*) -> int { return --static_cast<OmpiPlugin*>(self)->live, OPAL_SUCCESS; }};
+    mca_rcache_base_resources_t resources{name.data(), this, ompi::registration_size() + 64,
+                                          [](void* self, void* base, size_t size, Registration* made) -> int {
+                                            EXPECT_EQ(made->base, base);
+                                            EXPECT_EQ(made->bound, made->base + size - 1);
+                                            EXPECT_EQ(made->ref_count, 1);
+                                            auto& btl = *static_cast<OmpiPlugin*>(self);
+                                            return btl.live == 2 ? OPAL_ERR_OUT_OF_RESOURCE
+                                                                 : (++btl.live, ++btl.pins, OPAL_SUCCESS);
+                                          },
+                                          [](void* self, Registration*) -> int {
+                                            return --static_cast<OmpiPlugin*>(self)->live, OPAL_SUCCESS;
+                                          }};
     return OPAL_SYMBOL(mca_rcache_base_module_create)("grdma", nullptr, &resources);
   }
   void TearDown() override {
@@ -155,6 +175,16 @@ class OmpiPlugin : public testing::Test {
   int status = 0;
   mca_rcache_base_module_t* module = create();
 };
+
+TEST_F(OmpiPlugin, NoExceptionReachesOpenMpiWhenMemoryRunsOut) {
+  const int allocations = fail_each_allocation([&] {
+    OPAL_SYMBOL(mca_rcache_base_module_destroy)(module);
+    module = nullptr;
+    while (module == nullptr) module = create();
+    is_hit(0);
+  });
+  EXPECT_GT(allocations, 3);
+}
 
 TEST_F(OmpiPlugin, FillsInTheRegistrationAndHonoursRights) {
   Registration* held = hold(1);

@@ -29,6 +29,16 @@ class Manual(Case):
                 for included in re.findall(r'#include "(\w+)/', source.read_text()):
                     self.assertIn(included, layers[depth:], source)
 
+    def test_architecture_names_each_class_and_each_has_one_file(self):
+        page = (ROOT / "docs/architecture.md").read_text()
+        for layer in ("rcache", "notify", "transport", "watch"):
+            for header in (ROOT / "src" / layer).glob("*.hpp"):
+                for name in re.findall(r"^class (\w+)[^;]*?{", header.read_text(), re.M):
+                    self.assertRegex(page, rf"`{name}\b")
+                    defining = [source.stem for source in ROOT.glob("src/*/*.cpp")
+                                if re.search(rf"^[^ /].*\b{name}::\w+\(", source.read_text(), re.M)]
+                    self.assertLessEqual(set(defining), {header.stem}, name)
+
     def test_each_call_has_a_manual_page(self):
         self.call("cmake", "--install", BUILD, "--prefix", self.folder)
         calls = re.findall(r"(pindown_\w+);", (ROOT / "src/libpindown.map").read_text())

@@ -9,7 +9,7 @@ namespace pindown::job {
 
 constinit thread_local bool pinning_for_a_cache [[gnu::tls_model("initial-exec")]] = false;
 
-const char* objection_to(pindown_options options) {
+const char* objection_to(pindown_options options) noexcept {
   options.struct_size = sizeof(options);
   if (pindown_options_resolve(&options) != 0) return pindown_last_error();
   if (options.monitor == PINDOWN_MONITOR_AUTO) return nullptr;  // which always starts
@@ -20,7 +20,7 @@ const char* objection_to(pindown_options options) {
   return nullptr;
 }
 
-pindown_cache* create_cache(const pindown_backend& backend, pindown_options options) {
+pindown_cache* create_cache(const pindown_backend& backend, pindown_options options) noexcept {
   options.struct_size = sizeof(options);
   options.flags |= PINDOWN_SOFT_BUDGET;
   options.local_ranks = place().local_ranks;
@@ -32,7 +32,7 @@ pindown_cache* create_cache(const pindown_backend& backend, pindown_options opti
   return nullptr;
 }
 
-void destroy_cache(pindown_cache* cache) {
+void destroy_cache(pindown_cache* cache) noexcept {
   pindown_cache_destroy(cache);
   pindown_job_write_stats(false);  // the process may yet end without running its exit handlers
 }

@@ -65,7 +65,7 @@ std::atomic<const Place*> asked;
 
 }  // namespace
 
-Place place() {
+Place place() noexcept {
   static const Place answer = from_pmix();
   asked = &answer;
   return answer;

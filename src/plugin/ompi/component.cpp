@@ -40,7 +40,7 @@ int keep_out(const char* why) {
   return OPAL_ERR_NOT_AVAILABLE;
 }
 
-int register_parameters() {
+int register_parameters() noexcept {
   if (!layout_is_known()) return keep_out("this release knows only ordinary builds of 4.1 and 5.0");
   for (Parameter& parameter : parameters) {
     parameter.value = nullptr;
@@ -63,7 +63,7 @@ void move_to_head() {
   }
 }
 
-int open_component() {
+int open_component() noexcept {
   options = {sizeof(options), 0, 0, 0, 0, 0};
   for (const Parameter& parameter : parameters) {
     if (parameter.value != nullptr &&

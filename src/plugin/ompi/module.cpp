@@ -160,7 +160,7 @@ class Module : public mca_rcache_base_module_t {
 
 mca_rcache_base_module_t* create_module(mca_rcache_base_component_t& component,
                                         const mca_rcache_base_resources_t& resources,
-                                        const pindown_options& options) {
+                                        const pindown_options& options) noexcept {
   std::unique_ptr<Module> module(new (std::nothrow) Module(component, resources));
   return module && module->start(options) ? module.release() : nullptr;
 }

@@ -5,9 +5,9 @@
 
 #include <cstdio>
 #include <cstring>
-#include <filesystem>
 #include <mutex>
 #include <span>
+#include <string>
 #include <utility>
 
 #include "plugin/job/job.hpp"
@@ -31,16 +31,19 @@ thread_local bool opening = false;
 // `self` registers nothing, and stands in for ib in tests and benchmarks on a machine with no RDMA.
 bool wraps_self() { return std::getenv("PINDOWN_UCX_SELF") != nullptr; }
 
-bool user_chose(const char* setting) {
-  return std::getenv((std::string("UCX_") + setting).c_str()) != nullptr;
+// UCX is C, so what it calls here neither allocates nor throws, except within `attach`.
+bool user_chose(const char* setting, const char* prefix = "") noexcept {
+  std::array<char, 64> name{};
+  std::snprintf(name.data(), name.size(), "UCX_%s%s", prefix, setting);
+  return std::getenv(name.data()) != nullptr;
 }
 
-void set_unless_chosen(const void* config, const std::string& name, const char* value) {
-  if (user_chose(name.c_str()) || user_chose(("IB_" + name).c_str())) return;
-  UCX_FUNCTION(uct_config_modify)(const_cast<void*>(config), name.c_str(), value);
+void set_unless_chosen(const void* config, const char* setting, const char* value) noexcept {
+  if (user_chose(setting) || user_chose(setting, "IB_")) return;
+  UCX_FUNCTION(uct_config_modify)(const_cast<void*>(config), setting, value);
 }
 
-ucs_status_t open_and_wrap(Component* component, const char* name, const void* config, Md** md) {
+ucs_status_t open_and_wrap(Component* component, const char* name, const void* config, Md** md) noexcept {
   if (!wraps_self()) {
     if (has_reg_methods(minor_version)) {
       // Another method has a cache or a key of its own beneath ours.
@@ -90,8 +93,8 @@ void register_component() {
 std::string objection(const void* ucx_function, unsigned& minor) {
   Dl_info library{};
   dladdr(ucx_function, &library);
-  libucp = dlopen(std::filesystem::path(library.dli_fname).replace_filename("libucp.so.0").c_str(),
-                  RTLD_LAZY | RTLD_NODELETE);
+  const std::string path = library.dli_fname;
+  libucp = dlopen((path.substr(0, path.rfind('/') + 1) + "libucp.so.0").c_str(), RTLD_LAZY | RTLD_NODELETE);
   if (libucp == nullptr) return std::string("there is no libucp.so.0 beside ") + library.dli_fname;
   unsigned major = 0;
   unsigned release = 0;
@@ -104,11 +107,16 @@ std::string objection(const void* ucx_function, unsigned& minor) {
   return bad_setting != nullptr ? bad_setting : "";
 }
 
-void attach(const void* ucx_function) {
+void keep_out(const char* why) noexcept {
+  std::fprintf(stderr, "pindown: UCX keeps its own cache, because %s\n", why);
+}
+
+void attach(const void* ucx_function) noexcept {
   unsigned minor = 0;
-  if (const std::string why = objection(ucx_function, minor); !why.empty()) {
-    std::fprintf(stderr, "pindown: UCX keeps its own cache, because %s\n", why.c_str());
-    return;
+  try {
+    if (const std::string why = objection(ucx_function, minor); !why.empty()) return keep_out(why.c_str());
+  } catch (const std::exception&) {
+    return keep_out("there is no memory for ours");
   }
   minor_version = minor;
   register_component();
@@ -123,7 +131,7 @@ void attach(const void* ucx_function) {
   UCX_FUNCTION(uct_release_component_list)(list);
 }
 
-void attach_once(const void* ucx_function) {
+void attach_once(const void* ucx_function) noexcept {
   static std::once_flag once;
   std::call_once(once, attach, ucx_function);
 }

@@ -4,12 +4,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <boost/intrusive/set.hpp>
 #include <cerrno>
+#include <list>
 #include <memory>
 #include <mutex>
-#include <unordered_map>
+#include <optional>
 #include <utility>
-#include <vector>
 
 #include "base/spin_lock.hpp"
 #include "plugin/job/job.hpp"
@@ -39,6 +40,7 @@ void complete(uct_completion_t* completion) {
   if (--completion->count == 0) completion->func(completion);
 }
 
+// UCX is C, so nothing here throws. Once a registration exists, nothing allocates on the way to its end.
 class Domain : MdOps {
  public:
   Domain(Md& md, unsigned ucx_minor, bool dummy_handles)
@@ -48,11 +50,11 @@ class Domain : MdOps {
         takes_params_(takes_reg_params(ucx_minor)),
         completions_may_wait_(completions_may_wait(ucx_minor)),
         dummy_handles_(dummy_handles) {
-    close = [](Md* closing) { of(closing).end(); };
-    mem_reg = [](Md* in, void* address, size_t length, uintptr_t how, void** memh) {
+    close = [](Md* closing) noexcept { of(closing).end(); };
+    mem_reg = [](Md* in, void* address, size_t length, uintptr_t how, void** memh) noexcept {
       return of(in).acquire(address, length, how, memh);
     };
-    mem_dereg = [](Md* in, const DeregParams* params) { return of(in).release(*params); };
+    mem_dereg = [](Md* in, const DeregParams* params) noexcept { return of(in).release(*params); };
   }
 
   bool start() {
@@ -75,14 +77,19 @@ class Domain : MdOps {
   }
 
  private:
-  struct Pin {
+  using Completions = std::list<uct_completion_t*>;
+  struct Pin : boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> {
+    void* name = nullptr;  // the handle that UCX's callers get
     void* memh = nullptr;
     std::atomic<pindown_region*> region = nullptr;
-    std::vector<uct_completion_t*> awaiting_end;
+    Completions awaiting_end;
+  };
+  struct NameOf {
+    using type = void*;
+    type operator()(const Pin& pin) const { return pin.name; }
   };
 
   static Domain& of(Md* md) { return *static_cast<Domain*>(md->ops); }
-  void* name_of(Pin& pin) const { return dummy_handles_ ? &pin : pin.memh; }
 
   // A domain that is a singleton may be closed again.
   void end() {
@@ -120,14 +127,14 @@ class Domain : MdOps {
     Pin& pin = *static_cast<Pin*>(pindown_region_handle(region));
     if (pin.region != region) [[unlikely]]
       note_region(pin, region);
-    *memh = name_of(pin);
+    *memh = pin.name;
     return UCS_OK;
   }
 
   [[gnu::noinline]] void note_region(Pin& pin, pindown_region* region) {
     const std::lock_guard locked(mutex_);
     pin.region = region;
-    known_.add(name_of(pin), region);
+    known_.add(pin.name, region);
   }
 
   ucs_status_t release(const DeregParams& params) {
@@ -138,15 +145,21 @@ class Domain : MdOps {
   }
 
   [[gnu::noinline]] ucs_status_t release_slowly(const DeregParams& params) {
+    const bool awaited = params.invalidates() && (params.field_mask & DeregParams::kCompletion) != 0;
+    Completions completion;
+    try {
+      if (awaited && completions_may_wait_) completion.push_back(params.completion);
+    } catch (const std::bad_alloc&) {
+      return UCS_ERR_NO_MEMORY;
+    }
     std::unique_lock locked(mutex_);
     const auto found = pins_.find(params.handle());
     if (found == pins_.end()) {
       locked.unlock();
       return original_.mem_dereg(&md_, &params);
     }
-    pindown_region* region = found->second->region;
-    const bool awaited = params.invalidates() && (params.field_mask & DeregParams::kCompletion) != 0;
-    if (awaited && completions_may_wait_) found->second->awaiting_end.push_back(params.completion);
+    pindown_region* region = found->region;
+    found->awaiting_end.splice(found->awaiting_end.end(), completion);
     locked.unlock();
     if (params.invalidates()) pindown_flush(cache_, pindown_region_addr(region), 1);
     end_hold(region);
@@ -160,7 +173,8 @@ class Domain : MdOps {
   }
 
   int pin(void* address, size_t length, unsigned access, void*& handle) {
-    auto made = std::make_unique<Pin>();
+    std::unique_ptr<Pin> made(new (std::nothrow) Pin);
+    if (!made) return -ENOMEM;
     const RegParams params{RegParams::kFlags, flags_of(access) | UCT_MD_MEM_FLAG_HIDE_ERRORS, -1, 0, 0};
     errno = 0;
     if (original_.mem_reg(&md_, address, length,
@@ -168,8 +182,9 @@ class Domain : MdOps {
                           &made->memh) != UCS_OK) {
       return errno == EFAULT || errno == EINVAL ? -errno : -ENOMEM;  // ib's status does not tell
     }
+    made->name = dummy_handles_ ? made.get() : made->memh;
     const std::lock_guard locked(mutex_);
-    pins_[name_of(*made)] = made.get();
+    pins_.insert(*made);
     handle = made.release();
     return 0;
   }
@@ -178,14 +193,14 @@ class Domain : MdOps {
     const std::unique_ptr<Pin> pin(handle);
     {
       const std::lock_guard locked(mutex_);
-      pins_.erase(name_of(*pin));
-      known_.remove(name_of(*pin));
+      pins_.erase(pins_.iterator_to(*pin));
+      known_.remove(pin->name);
     }
     const DeregParams params{DeregParams::kMemh, 0, pin->memh, nullptr};
     original_.mem_dereg(&md_, &params);
     if (pin->awaiting_end.empty()) return;
     const std::lock_guard locked(mutex_);
-    due_.insert(due_.end(), pin->awaiting_end.begin(), pin->awaiting_end.end());
+    due_.splice(due_.end(), pin->awaiting_end);
     any_due_ = true;
   }
 
@@ -193,7 +208,7 @@ class Domain : MdOps {
   [[gnu::noinline]] void complete_invalidations() {
     std::unique_lock locked(mutex_);
     any_due_ = false;
-    const std::vector<uct_completion_t*> due = std::exchange(due_, {});
+    const Completions due = std::exchange(due_, {});
     locked.unlock();
     std::ranges::for_each(due, complete);
   }
@@ -205,17 +220,18 @@ class Domain : MdOps {
   const bool dummy_handles_;
   pindown_cache* cache_ = nullptr;
   detail::SpinLock mutex_;
-  std::unordered_map<void*, Pin*> pins_;  // UCX gives back only its own handle
+  // UCX gives back only its own handle.
+  boost::intrusive::multiset<Pin, boost::intrusive::key_of_value<NameOf>> pins_;
   KnownHandles known_;
-  std::vector<uct_completion_t*> due_;
+  Completions due_;
   std::atomic<bool> any_due_ = false;
 };
 
 }  // namespace
 
-void cache_registrations_of(Md& md, unsigned ucx_minor, bool dummy_handles) {
-  auto domain = std::make_unique<Domain>(md, ucx_minor, dummy_handles);
-  if (domain->start()) std::ignore = domain.release();  // it ends when the domain closes
+void cache_registrations_of(Md& md, unsigned ucx_minor, bool dummy_handles) noexcept {
+  std::unique_ptr<Domain> domain(new (std::nothrow) Domain(md, ucx_minor, dummy_handles));
+  if (domain && domain->start()) std::ignore = domain.release();  // it ends when the domain closes
 }
 
 }  // namespace pindown::ucx

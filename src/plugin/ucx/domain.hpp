@@ -7,6 +7,6 @@ namespace pindown::ucx {
 
 // The domain's own mem_reg becomes the cache's backend, until the domain closes. A domain that returns one
 // dummy handle for all memory needs `dummy_handles`.
-void cache_registrations_of(Md& md, unsigned ucx_minor, bool dummy_handles);
+void cache_registrations_of(Md& md, unsigned ucx_minor, bool dummy_handles) noexcept;
 
 }  // namespace pindown::ucx
