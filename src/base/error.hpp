@@ -69,7 +69,7 @@ int c_boundary(Body&& body) {
     set_last_error(error.what());
     return -error.code();
   } catch (const std::bad_alloc&) {
-    set_last_error("out of memory");
+    set_last_error("out of memory (see ulimit -v, and after mlockall ulimit -l)");
     return -ENOMEM;
   } catch (const std::exception& error) {
     set_last_error(error.what());

@@ -11,8 +11,7 @@ Cache::Cache(const pindown_backend& backend, const pindown_options& settings)
 }
 
 Cache* Cache::create(const pindown_backend& backend, const pindown_options& settings) {
-  auto* cache = new (std::nothrow) Cache(backend, settings);
-  if (cache == nullptr) fail_to_map(sizeof(Cache) + (size_t{128} << 10));  // malloc asks for that much more
+  auto* cache = new Cache(backend, settings);
   try {
     register_cache(*cache);
     cache->budget_.join(ProcessBudget::get(), cache->evictor_);
