@@ -58,7 +58,9 @@ enum {
    * node share that limit. */
   PINDOWN_BACKEND_CHARGES_USER = 1 << 1,
   /* `max_regions` is this context's own, and not a device's that the ranks of a node share. */
-  PINDOWN_BACKEND_OWN_REGIONS = 1 << 2
+  PINDOWN_BACKEND_OWN_REGIONS = 1 << 2,
+  /* The pins count against RLIMIT_MEMLOCK, so eviction cannot make room for a request that is larger. */
+  PINDOWN_BACKEND_LOCKS_MEMORY = 1 << 3
 };
 
 /* What pins memory. The callbacks run on the threads that call the cache, several at once, and under no
@@ -90,7 +92,8 @@ typedef struct pindown_backend {
    * They count against a hard budget. If `wait` is not 0 an acquire needs the room, and the backend may wait
    * a while for it. */
   uint64_t (*still_pinned)(void* context, int wait);
-  /* The longest registration. Neither merging nor rounding to pages makes one longer. */
+  /* The longest registration. Neither merging nor rounding to pages makes one longer, and a longer request
+   * fails with -E2BIG. */
   uint64_t max_length;
   uint64_t flags; /* PINDOWN_BACKEND_ bits */
 } pindown_backend;
@@ -120,8 +123,8 @@ enum {
   /* Merge regions whose rights differ, so that pages may gain rights that nobody asked for. */
   PINDOWN_MERGE_RIGHTS = 1 << 1,
   /* When held regions fill the budget, register all the same. Such a region serves hits while it is held.
-   * It is unpinned at its last release, unless it fits in the eighth of the budget that idle regions always
-   * keep. An automatic budget always does this. */
+   * It is unpinned at its last release, unless it fits in the further eighth of the budget that idle regions
+   * then get. An automatic budget always does this. */
   PINDOWN_SOFT_BUDGET = 1 << 2,
   /* Unpin dead regions from a thread of the cache's own. The backend must allow that. */
   PINDOWN_PROGRESS_THREAD = 1 << 3
@@ -163,8 +166,8 @@ PINDOWN_HOT int pindown_acquire_iova(pindown_cache* cache, const void* addr, siz
 int pindown_acquire_exact(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
                           unsigned access, pindown_region** region);
 
-/* Gives back one reference. Any thread may do it. If it was the last one to a region that has ended, the region is unpinned
- * before the call returns. A NULL region is ignored. */
+/* Gives back one reference. Any thread may do it. If it was the last one to a region that has ended, the
+ * region is unpinned before the call returns. A NULL region is ignored. */
 PINDOWN_HOT void pindown_release(pindown_cache* cache, pindown_region* region);
 
 /* What was registered, which may be more than was asked for. The region must be held. */

@@ -21,8 +21,8 @@ typedef struct pindown_uring pindown_uring;
 int pindown_uring_create(struct io_uring* ring, unsigned slots, pindown_uring** uring);
 
 /* Destroy its caches first. In a forked child this leaves the parent's buffers alone. NULL is ignored.
- * Before Linux 6.13 the table cannot be removed while a request on a fixed buffer or file is pending. The call
- * then waits two seconds at most, and leaves the caller's ring with an empty table. */
+ * Before Linux 6.13 the table cannot be removed while a request on a fixed buffer or file is pending. The
+ * call then waits two seconds at most, and leaves the caller's ring with an empty table. */
 void pindown_uring_destroy(pindown_uring* uring);
 
 /* The ring to submit to. */

@@ -8,8 +8,8 @@
 namespace pindown::detail {
 namespace {
 
-constexpr uint64_t kFlags =
-    PINDOWN_BACKEND_UNPINS_ANYWHERE | PINDOWN_BACKEND_CHARGES_USER | PINDOWN_BACKEND_OWN_REGIONS;
+constexpr uint64_t kFlags = PINDOWN_BACKEND_UNPINS_ANYWHERE | PINDOWN_BACKEND_CHARGES_USER |
+                            PINDOWN_BACKEND_OWN_REGIONS | PINDOWN_BACKEND_LOCKS_MEMORY;
 
 pindown_pin_request request_for(const Region& region) {
   const RegionSpec spec = region.spec();
@@ -44,6 +44,12 @@ Backend::Failure Backend::pin(const Region& region) const noexcept {
   if (failure.error == 0 && callbacks_.keys != nullptr)
     callbacks_.keys(callbacks_.context, entry.handle(), &entry.keys().lkey, &entry.keys().rkey);
   return failure;
+}
+
+// Two backends of one kind may lie on one device.
+bool Backend::shares_region_limit_with(const Backend& other) const noexcept {
+  return callbacks_.unpin == other.callbacks_.unpin &&
+         (callbacks_.context == other.callbacks_.context || !has(PINDOWN_BACKEND_OWN_REGIONS));
 }
 
 const char* Backend::why_not_keep(const Region& region) const noexcept {

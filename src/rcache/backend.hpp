@@ -25,6 +25,7 @@ class Backend {
 
   [[nodiscard]] const pindown_backend& callbacks() const noexcept { return callbacks_; }
   [[nodiscard]] bool has(uint64_t flag) const noexcept { return (callbacks_.flags & flag) != 0; }
+  [[nodiscard]] bool shares_region_limit_with(const Backend& other) const noexcept;
   [[nodiscard]] uint64_t max_length() const noexcept {
     return callbacks_.max_length != 0 ? callbacks_.max_length : UINT64_MAX;
   }

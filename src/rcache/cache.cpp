@@ -179,23 +179,21 @@ void Cache::restart_in_child() {
   finish_start();
 }
 
+// It leaves the process's budget last, so that another cache that needs the room can wait for its unpins.
 void Cache::destroy() noexcept {
-  if (!inherited()) {
-    progress_thread_.reset();
-    budget_.leave();
-  }
+  if (!inherited()) progress_thread_.reset();
   CacheLock lock(mutex_);
   if (!disown_if_inherited()) retirement_.invalidate_changed();  // so that the last invalidations are counted
-  const RegionList regions = retirement_.retire_all();
-  stats_.unpins += budget_.used().regions;
-  budget_.refund(budget_.used());
+  const RegionList regions = retirement_.unpin_all_unlocking(lock);
+  lock.unlock();
+  budget_.leave();
+  lock.lock();
   evictor_.delayed_unpins().forget();
   lock.unlock();
   retire_cache(*this);
   lookup_.changes().end_subscription();
 
   for (const Region& region : regions) {
-    if (!region.inherited) backend_.unpin(region);
     region.entry->handle() = nullptr;
     region.entry->keys() = {};
     references_after_end_ += lookup_.references().usage(region).references;

@@ -34,13 +34,15 @@ CacheBudget::CacheBudget(const pindown_options& settings, const pindown_backend&
     const auto [process, user] = terms_.limits;
     bytes_ = {Kind::automatic, user != 0 ? user : process};
   }
+  uint64_t regions_to_spare = UINT64_MAX;
   if (settings.max_regions == PINDOWN_AUTO) {
     const uint64_t sharers = (backend.flags & PINDOWN_BACKEND_OWN_REGIONS) != 0 ? 1 : settings.local_ranks;
     const uint64_t most = backend.max_regions != 0 ? backend.max_regions / sharers : UINT64_MAX;
     regions_ = {Kind::automatic, std::max<uint64_t>(most, 1)};
+    regions_to_spare = saturating_minus(backend.max_regions, regions_.most);
   }
   bytes_.reserve = bytes_.most / kReserveDivisor;
-  regions_.reserve = regions_.most / kReserveDivisor;
+  regions_.reserve = std::min(regions_.most / kReserveDivisor, regions_to_spare);
   if (regions_.most > kMostRegions) regions_ = {Kind::automatic, kMostRegions};
 }
 

@@ -29,15 +29,20 @@ class ChangeTracker {
     const uint64_t count = source.counter().load();
     if (count == drained_count_.load(std::memory_order_relaxed)) return;
     source.drain(subscriber);
+    if (locked_only_) return;
     drained_count_.store(count, std::memory_order_release);
     fast_path_count_.store(source.probes() ? kNever : count, std::memory_order_release);
   }
-  // Makes every acquire take the lock, until the next drain.
-  void close_fast_path() noexcept { fast_path_count_ = drained_count_ = kNever; }
+  // Whether every acquire must take the lock. Either way, they all do until the next drain.
+  void set_locked_only(bool locked_only) noexcept {
+    locked_only_ = locked_only;
+    fast_path_count_ = drained_count_ = kNever;
+  }
+  [[nodiscard]] bool locked_only() const noexcept { return locked_only_; }
 
   // The first subscription, or a forked child's own in place of its parent's.
   void adopt(SubscriptionPtr fresh) noexcept {
-    close_fast_path();
+    set_locked_only(false);
     owned_ = std::move(fresh);
     subscription_ = owned_.get();
     counter_ = &owned_->counter();
@@ -53,6 +58,7 @@ class ChangeTracker {
   std::atomic<uint64_t> drained_count_{kNever};    // the counter's value at the last drain
   std::atomic<Subscription*> subscription_{};
   SubscriptionPtr owned_;
+  bool locked_only_ = false;
 };
 
 }  // namespace pindown::detail

@@ -23,6 +23,9 @@ class DelayedUnpins {
   // Whether the last wait was long and not in vain. The cache should then unpin much at a time.
   [[nodiscard]] bool slow() const noexcept { return slow_; }
 
+  // Whether nothing came free in the last wait for a new unpin, nor since. More unpins would not help then.
+  [[nodiscard]] bool stuck() const noexcept { return stuck_; }
+
   // Asks the backend again. With `wait`, it may take a second or two.
   void ask_unlocking(CacheLock& lock, bool wait) noexcept {
     using Clock = std::chrono::steady_clock;
@@ -36,6 +39,7 @@ class DelayedUnpins {
       answer = callbacks_.still_pinned(callbacks_.context, wait ? 1 : 0);
     }
     if (wait) slow_ = answer == 0 && Clock::now() - start > std::chrono::milliseconds(100);
+    stuck_ = answer >= before && (stuck_ || (wait && before > known_));
     known_ = std::min(answer, before);  // the answer covers every cache on the backend
     unpinned_when_asked_ = unpinned;
   }
@@ -43,6 +47,7 @@ class DelayedUnpins {
   // In a forked child, and at the cache's end.
   void forget() noexcept {
     known_ = 0;
+    stuck_ = false;
     unpinned_when_asked_ = retirement_.unpinned().bytes;
   }
 
@@ -52,6 +57,7 @@ class DelayedUnpins {
   uint64_t known_ = 0;
   uint64_t unpinned_when_asked_ = 0;
   bool slow_ = false;
+  bool stuck_ = false;
 };
 
 }  // namespace pindown::detail

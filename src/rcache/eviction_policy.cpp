@@ -24,6 +24,7 @@ void EvictionPolicy::remove(Region& region) noexcept {
 }
 
 void EvictionPolicy::move(Region& region, List to) noexcept {
+  assert(region.state == Region::State::cached);
   remove(region);
   region.list = to;
   region.entry->report_releases(to != kClock);

@@ -23,6 +23,8 @@ class EvictionPolicy {
   static void note_locked_hit(Region& region) noexcept { --region.hits_seen; }
 
   [[nodiscard]] static bool known_held(const Region& region) noexcept { return region.list != kClock; }
+  // Keeps a region that is known to be held off the clock until note_release, whatever confirm_held finds.
+  void keep_off_clock(Region& region) noexcept { move(region, kHeld); }
   // Puts a region that was known to be held back on the clock.
   void note_release(Region& region) noexcept;
   // What is on the clock. It includes regions that hits have taken since the hand last passed them.

@@ -5,8 +5,7 @@ namespace pindown::detail {
 using Cause = Demand::Cause;
 
 // Delayed unpins count only against a hard limit. Evicting for a soft one would just add to them.
-Amount Evictor::used() const noexcept {
-  const uint64_t delayed = delayed_.at_most();
+Amount Evictor::used_with(uint64_t delayed) const noexcept {
   return budget_.used() +
          Amount{delayed != 0 && budget_.limits().bytes.kind == Limit::Kind::hard ? delayed : 0, 0};
 }
@@ -30,7 +29,7 @@ void Evictor::evict_up_to(Amount wanted) noexcept {
 // All or nothing. `charged` says whether the budget counts the region of this size already.
 bool Evictor::evict_until_allowed(Amount size, bool charged) noexcept {
   const Limits limits = budget_.limits();
-  const Amount total = charged ? budget_.used() : budget_.used() + size;
+  const Amount total = charged ? budget_.used() : used_with(delayed_.known()) + size;
   const auto possible = [&] { return limits.allow(total - policy_.idle(), {}, size); };
   if (!possible()) policy_.confirm_held();
   RegionList chosen;
@@ -44,7 +43,7 @@ bool Evictor::evict_until_allowed(Amount size, bool charged) noexcept {
 // All or nothing.
 bool Evictor::evict_until_within_hard_limits(Amount size) noexcept {
   const Limits limits = budget_.limits();
-  const Amount total = budget_.used() + size;
+  const Amount total = used_with(delayed_.known()) + size;
   const auto possible = [&] { return !limits.forbid(total - policy_.idle()); };
   if (!possible()) policy_.confirm_held();
   RegionList chosen;
@@ -61,6 +60,8 @@ Evictor::Room Evictor::make_room_unlocking(CacheLock& lock, uint64_t bytes) noex
   if (used().bytes + bytes <= limits.bytes.most && limits.allow(used() + size, policy_.idle(), size))
     return Room::enough;
   if (limits.forbid(size) || !await_delayed_unpins_unlocking(lock, size)) return Room::over_hard_limit;
+  // No other cache should give up a region for a request that this one's limit on regions then refuses.
+  if (budget_.terms().pooled && !meet_hard_limits_unlocking(lock, size)) return Room::over_hard_limit;
   const bool allowed = budget_.ceiling().covers(size) && meet_all_limits_unlocking(lock, size);
   if (!meet_hard_limits_unlocking(lock, size)) return Room::over_hard_limit;
   return allowed || fits(bytes) ? Room::enough : Room::over_soft_limit;
@@ -105,14 +106,14 @@ bool Evictor::meet_hard_limits_unlocking(CacheLock& lock, Amount size) noexcept 
   return true;
 }
 
-// False if the kernel holds on to so much that a hard limit has no room. Evicting more would not help then.
+// False if the kernel holds on to so much that a hard limit has no room, and evicting more would not help.
 bool Evictor::await_delayed_unpins_unlocking(CacheLock& lock, Amount size) noexcept {
   const auto in_the_way = [&](uint64_t delayed) {
     return delayed != 0 && budget_.limits().bytes.forbids(budget_.used().bytes + delayed + size.bytes);
   };
   if (!in_the_way(delayed_.at_most())) return true;
   delayed_.ask_unlocking(lock, true);
-  return !in_the_way(delayed_.known());
+  return !in_the_way(delayed_.known()) || !delayed_.stuck();
 }
 
 Amount Evictor::ask_others_unlocking(CacheLock& lock, const Demand& demand, size_t most_caches) noexcept {
@@ -126,10 +127,10 @@ Amount Evictor::evict_after_refusal_unlocking(CacheLock& lock, Amount wanted) no
   const Amount before = retirement_.unpinned();
   Amount by_others;
   const auto missing = [&] { return wanted - by_others - (retirement_.unpinned() - before); };
-  const bool wants_own_slot = wanted.bytes == 0 && backend_.has(PINDOWN_BACKEND_OWN_REGIONS);
+  const Backend* out_of_regions = wanted.bytes == 0 ? &backend_ : nullptr;
   const auto ask = [&](bool urgent) {
-    const void* context = wants_own_slot ? backend_.callbacks().context : nullptr;
-    by_others += ask_others_unlocking(lock, {Cause::backend_refused, missing(), urgent, false, context});
+    by_others +=
+        ask_others_unlocking(lock, {Cause::backend_refused, missing(), urgent, false, out_of_regions});
   };
   retirement_.invalidate_changed();
   retirement_.finish_unlocking(lock);
@@ -157,6 +158,7 @@ void Evictor::after_release_unlocking(CacheLock& lock, Region& region) noexcept 
     return policy_.note_release(region);
   if (lookup_.references().held(region)) return;
 
+  policy_.keep_off_clock(region);  // or it could be evicted to make room for itself
   if (!region.over_budget && evict_until_allowed(size, true)) {
     policy_.note_release(region);
   } else {
@@ -167,29 +169,31 @@ void Evictor::after_release_unlocking(CacheLock& lock, Region& region) noexcept 
 }
 
 void Evictor::shrink_if_asked_unlocking(CacheLock& lock) noexcept {
-  if (!std::exchange(shrink_asked_, false)) return;
+  if (!lookup_.changes().locked_only()) return;
+  lookup_.changes().set_locked_only(false);
   evict_until_allowed({}, true);
   retirement_.finish_unlocking(lock);
 }
 
 bool Evictor::can_help(const Demand& demand) const noexcept {
   if (!backend_.has(PINDOWN_BACKEND_UNPINS_ANYWHERE)) return false;
-  if (demand.only_context != nullptr) return demand.only_context == backend_.callbacks().context;
+  if (demand.out_of_regions != nullptr) return backend_.shares_region_limit_with(*demand.out_of_regions);
   if (demand.cause == Cause::backend_refused) return true;
   return budget_.shared() && (!demand.per_user_only || budget_.terms().limits[ProcessBudget::kUser] != 0);
 }
 
-// A cache counts as unused once the others have asked for as many bytes as it has, with no acquire between.
+// A cache counts as unused once the others have asked for an equal part of the limit with no acquire between.
 Amount Evictor::willing_to_give(const Demand& demand) noexcept {
+  const uint64_t equal_part = budget_.share().equal_part;
   const uint64_t acquires = stats_.hits + stats_.misses + lookup_.references().hits();
   if (std::exchange(acquires_when_asked_, acquires) != acquires) bytes_asked_since_acquire_ = 0;
-  const bool unused = bytes_asked_since_acquire_ >= budget_.used().bytes;
+  const bool unused = bytes_asked_since_acquire_ >= equal_part;
   bytes_asked_since_acquire_ += demand.amount.bytes;
 
-  if (unused || (demand.urgent && demand.cause == Cause::backend_refused)) return demand.amount;
-  const uint64_t spare = demand.urgent
+  if (demand.cause == Cause::backend_refused && (unused || demand.urgent)) return demand.amount;
+  const uint64_t spare = unused || demand.urgent
                              ? saturating_minus(policy_.idle().bytes, budget_.limits().bytes.reserve)
-                             : saturating_minus(budget_.used().bytes, budget_.share().equal_part);
+                             : saturating_minus(budget_.used().bytes, equal_part);
   return {std::min(demand.amount.bytes, spare), 0};
 }
 
@@ -206,11 +210,12 @@ Amount Evictor::give_up(const Demand& demand) noexcept {
   return retirement_.unpinned() - before;
 }
 
+// If the backend may not be called from here, the cache's own next acquire takes the lock and shrinks it.
 void Evictor::shrink_to_share() noexcept {
   CacheLock lock(mutex_);
-  shrink_asked_ = budget_.shared() && !budget_.limits().allow(budget_.used(), policy_.idle(), {});
+  if (!budget_.shared() || budget_.limits().allow(budget_.used(), policy_.idle(), {})) return;
+  lookup_.changes().set_locked_only(true);
   if (backend_.has(PINDOWN_BACKEND_UNPINS_ANYWHERE)) shrink_if_asked_unlocking(lock);
-  if (shrink_asked_) lookup_.changes().close_fast_path();  // so that the cache's own next acquire does it
 }
 
 uint64_t Evictor::bytes_out_of_reach() noexcept {

@@ -37,8 +37,6 @@ class Evictor final : public ProcessBudget::Member {
   void shrink_if_asked_unlocking(CacheLock& lock) noexcept;
 
   DelayedUnpins& delayed_unpins() noexcept { return delayed_; }
-  // What counts against the limits.
-  [[nodiscard]] Amount used() const noexcept;
 
   // Other caches call these three, and they take the lock.
   Amount give_up(const Demand& demand) noexcept override;
@@ -46,6 +44,10 @@ class Evictor final : public ProcessBudget::Member {
   uint64_t bytes_out_of_reach() noexcept override;
 
  private:
+  // What counts against the limits, if the kernel still holds these bytes that were unpinned.
+  [[nodiscard]] Amount used_with(uint64_t delayed) const noexcept;
+  [[nodiscard]] Amount used() const noexcept { return used_with(delayed_.at_most()); }
+
   // Each retires what it evicts, and leaves the unpins to the caller.
   bool evict_until_allowed(Amount size, bool charged) noexcept;
   bool evict_until_within_hard_limits(Amount size) noexcept;
@@ -69,7 +71,6 @@ class Evictor final : public ProcessBudget::Member {
   pindown_stats& stats_;
   DelayedUnpins delayed_;
 
-  bool shrink_asked_ = false;
   uint64_t acquires_when_asked_ = 0;
   uint64_t bytes_asked_since_acquire_ = 0;
 };

@@ -10,6 +10,8 @@
 
 namespace pindown::detail {
 
+class Backend;
+
 // One cache's request that another unpin idle regions.
 struct Demand {
   enum class Cause : uint8_t {
@@ -18,9 +20,9 @@ struct Demand {
   };
   Cause cause;
   Amount amount;
-  bool urgent = false;                 // the cache that asks has tried its own regions
-  bool per_user_only = false;          // only caches that are charged to the user can help
-  const void* only_context = nullptr;  // only caches with this backend context can help
+  bool urgent = false;                      // the cache that asks has tried its own regions
+  bool per_user_only = false;               // only caches that are charged to the user can help
+  const Backend* out_of_regions = nullptr;  // only caches that share this one's limit on regions can help
 };
 
 // Thread-safe. Its lock is never held around a call to a cache.
@@ -70,6 +72,10 @@ class ProcessBudget {
   void charge(const Terms& terms, uint64_t bytes) noexcept;
   void refund(const Terms& terms, uint64_t bytes) noexcept { charge(terms, -bytes); }
 
+  // It moves whenever any cache has unpinned something.
+  [[nodiscard]] uint64_t unpin_count() const noexcept { return unpin_count_; }
+  void count_unpin() noexcept { unpin_count_.fetch_add(1, std::memory_order_relaxed); }
+
   struct Share {
     uint64_t equal_part;  // the limit over the number of caches
     uint64_t ceiling;     // what the cache could have if the others had nothing
@@ -99,6 +105,7 @@ class ProcessBudget {
 
   std::array<Totals, kAccounts> totals_{};
   std::atomic<size_t> member_count_ = 0;
+  std::atomic<uint64_t> unpin_count_ = 0;
   std::mutex mutex_;
   boost::intrusive::list<Member> members_;
   size_t turn_ = 0;

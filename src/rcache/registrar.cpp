@@ -30,6 +30,7 @@ RegionSpec Registrar::spec_for(const Request& request) const {
 Region& Registrar::miss_unlocking(CacheLock& lock, const Request& request, const RegionSpec& wanted,
                                   bool may_merge) {
   ++stats_.misses;
+  if (wanted.bytes.size() > backend_.max_length()) fail_too_long(lock, wanted.bytes.size());
   Attempt attempt;
   if (may_merge) {
     const RegionSpec merged = plan_merge(lookup_.tree(), wanted, request.bounds, merge_rights_);
@@ -103,7 +104,7 @@ Region* Registrar::new_region(const RegionSpec& spec, Purpose purpose) noexcept 
 
 void Registrar::watch_and_pin_unlocking(CacheLock& lock, Region& region, Purpose purpose,
                                         Attempt& attempt) noexcept {
-  const Amount unpinned_before = retirement_.unpinned();
+  const uint64_t unpin_count = budget_.process()->unpin_count();
   const Unlocked unlocked(lock);
   const auto cookie = reinterpret_cast<uintptr_t>(&region);
   const Refusal* refusal =
@@ -117,38 +118,43 @@ void Registrar::watch_and_pin_unlocking(CacheLock& lock, Region& region, Purpose
   if (refusal == &kUnmapped) {
     attempt.obstacle = Obstacle::unmapped;
   } else if (purpose != Purpose::merge && out_of_room(attempt.failure.error)) {
-    evict_and_pin_again(*lock.mutex(), region, unpinned_before, attempt);
+    evict_and_pin_again(*lock.mutex(), region, unpin_count, attempt);
   }
   if (attempt.failure.error == 0 && purpose != Purpose::exact && refusal == nullptr)
     attempt.why_uncached = backend_.why_not_keep(region);
 }
 
 // Each round evicts twice as much as the last. Other threads may take the room, or keep making a little, so
-// the rounds are counted.
-void Registrar::evict_and_pin_again(std::mutex& mutex, Region& region, Amount unpinned,
+// the rounds are counted. `unpin_count` is the process's, from before the pin that failed.
+void Registrar::evict_and_pin_again(std::mutex& mutex, Region& region, uint64_t unpin_count,
                                     Attempt& attempt) noexcept {
   constexpr int kMostRounds = 32;
   constexpr int kMostShortRounds = 8;  // those that freed less than they wanted
   const uint64_t bytes = region.range().size();
-  const uint64_t system_limit = attempt.failure.error == ENOMEM ? pin_limit() : UINT64_MAX;
-  Amount wanted = attempt.failure.error == ENOMEM ? Amount{bytes, 1} : Amount{0, 1};
+  const uint64_t system_limit = backend_.has(PINDOWN_BACKEND_LOCKS_MEMORY) ? pin_limit() : UINT64_MAX;
+  const ProcessBudget& process = *budget_.process();
+  Amount for_memory{bytes, 1};
+  Amount for_slot{0, 1};
   attempt.obstacle = Obstacle::no_room;
   for (int round = 0, short_rounds = 0; round < kMostRounds && short_rounds < kMostShortRounds; ++round) {
+    const bool lacks_memory = attempt.failure.error == ENOMEM;
+    Amount& wanted = lacks_memory ? for_memory : for_slot;
     CacheLock lock(mutex);
-    // A cache that has had more than the limit pinned has a backend that the limit does not bind.
-    if (bytes > system_limit && stats_.peak_bytes <= system_limit) {
+    // If the cache has had more than the limit pinned, it is exempt, as a ring that root has made stays.
+    if (lacks_memory && bytes > system_limit && stats_.peak_bytes <= system_limit) {
       attempt.obstacle = Obstacle::too_large;
       return;
     }
     const Amount freed = evictor_.evict_after_refusal_unlocking(lock, wanted);
-    if (std::exchange(unpinned, retirement_.unpinned()) == retirement_.unpinned() && freed.regions == 0)
-      return;
     lock.unlock();
+    if (process.unpin_count() == unpin_count) return;
 
+    unpin_count = process.unpin_count();
     attempt.failure = backend_.pin(region);
     if (!out_of_room(attempt.failure.error)) return;
     if (!freed.covers(wanted)) ++short_rounds;
-    wanted = {std::min(wanted.bytes, UINT64_MAX / 2) * 2, wanted.bytes == 0 ? wanted.regions * 2 : 1};
+    uint64_t& doubled = lacks_memory ? wanted.bytes : wanted.regions;
+    doubled = std::min(doubled, UINT64_MAX / 2) * 2;
   }
 }
 
@@ -161,6 +167,15 @@ void Registrar::publish(Region& region) noexcept {
   region.become(State::cached);
   lookup_.publish(region);
   policy_.add(region);
+}
+
+void Registrar::fail_too_long(CacheLock& lock, uint64_t bytes) {
+  constexpr uint64_t kGiB = uint64_t{1} << 30;
+  ++stats_.failures;
+  lock.unlock();
+  const uint64_t most = backend_.max_length();
+  fail(E2BIG, "cannot register ", bytes, " bytes: the backend's registrations are ",
+       most % kGiB == 0 ? text_of(most / kGiB, " GiB") : text_of(most, " bytes"), " at most");
 }
 
 void Registrar::fail_over_hard_limit(CacheLock& lock, uint64_t bytes) {

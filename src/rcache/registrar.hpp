@@ -45,9 +45,11 @@ class Registrar {
   Region* new_region(const RegionSpec& spec, Purpose purpose) noexcept;
   void watch_and_pin_unlocking(CacheLock& lock, Region& region, Purpose purpose, Attempt& attempt) noexcept;
   // The caller does not have the lock.
-  void evict_and_pin_again(std::mutex& mutex, Region& region, Amount unpinned, Attempt& attempt) noexcept;
+  void evict_and_pin_again(std::mutex& mutex, Region& region, uint64_t unpin_count,
+                           Attempt& attempt) noexcept;
   void publish(Region& region) noexcept;
 
+  [[noreturn]] void fail_too_long(CacheLock& lock, uint64_t bytes);
   [[noreturn]] void fail_over_hard_limit(CacheLock& lock, uint64_t bytes);
   [[noreturn]] void fail_to_register(CacheLock& lock, const Request& request, const Attempt& attempt);
 

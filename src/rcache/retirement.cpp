@@ -61,8 +61,8 @@ void Retirement::unpin_if_idle_unlocking(CacheLock& lock, Region& region) noexce
   unpin_unlocking(lock, idle);
 }
 
-void Retirement::unpin_unlocking(CacheLock& lock, Batch& batch) noexcept {
-  if (batch.regions.empty()) return;
+// The caller frees the records.
+void Retirement::call_backend_unlocking(CacheLock& lock, Batch& batch) noexcept {
   for (Region& region : batch.regions) region.become(State::unpinning);
   batch.number = ++batches_begun_;
   batches_.push_back(batch);
@@ -76,13 +76,20 @@ void Retirement::unpin_unlocking(CacheLock& lock, Batch& batch) noexcept {
   }
   batches_.erase(batches_.iterator_to(batch));
   Amount amount;
-  batch.regions.clear_and_dispose([&](Region* region) {
-    if (!region->inherited) amount += {region->range().size(), 1};
-    pool_.free(*region);
-  });
+  for (const Region& region : batch.regions) {
+    if (!region.inherited) amount += {region.range().size(), 1};
+  }
+  if (amount.regions == 0) return;
   budget_.refund(amount);
+  budget_.process()->count_unpin();
   unpinned_ += amount;
   stats_.unpins += amount.regions;
+}
+
+void Retirement::unpin_unlocking(CacheLock& lock, Batch& batch) noexcept {
+  if (batch.regions.empty()) return;
+  call_backend_unlocking(lock, batch);
+  batch.regions.clear_and_dispose([this](Region* region) { pool_.free(*region); });
 }
 
 // Batches that begin during the wait do not count, so it is bounded. Nor does one of the calling thread's,
@@ -126,12 +133,15 @@ void Retirement::disown_all() noexcept {
   new (&batches_) decltype(batches_);  // their threads did not come along
 }
 
-RegionList Retirement::retire_all() noexcept {
+RegionList Retirement::unpin_all_unlocking(CacheLock& lock) noexcept {
   retire_overlapping(kAllAddresses, [](const Region&) { return true; });
   // The module's watches would otherwise last while a forked child has the device open.
   for (const Region& region : awaiting_barrier_) unwatch(region);
-  awaiting_release_.splice(awaiting_release_.end(), awaiting_barrier_);
-  return std::move(awaiting_release_);
+  Batch all;
+  all.regions.splice(all.regions.end(), awaiting_barrier_);
+  all.regions.splice(all.regions.end(), awaiting_release_);
+  if (!all.regions.empty()) call_backend_unlocking(lock, all);
+  return std::move(all.regions);
 }
 
 }  // namespace pindown::detail

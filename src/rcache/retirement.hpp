@@ -48,8 +48,8 @@ class Retirement final : private Subscriber {
 
   // In a forked child: retires every region, so that none is ever unpinned.
   void disown_all() noexcept;
-  // At the cache's end: retires every region and hands them over, held or not, for the caller to unpin.
-  RegionList retire_all() noexcept;
+  // At the cache's end: unpins every region, held or not, and hands over their records.
+  RegionList unpin_all_unlocking(CacheLock& lock) noexcept;
 
  private:
   // Regions that one thread is unpinning. It lives on that thread's stack.
@@ -66,6 +66,7 @@ class Retirement final : private Subscriber {
     return lookup_.tree().first_overlap(range) != nullptr;
   }
   void unwatch(const Region& region) noexcept;
+  void call_backend_unlocking(CacheLock& lock, Batch& batch) noexcept;
   void unpin_unlocking(CacheLock& lock, Batch& batch) noexcept;
   template <typename Choose>
   bool await_unlocking(CacheLock& lock, Choose choose) noexcept;

@@ -1,5 +1,6 @@
 #include "transport/buffer_table.hpp"
 
+#include <sys/mman.h>
 #include <sys/utsname.h>
 
 #include <atomic>
@@ -64,13 +65,19 @@ BufferTable::BufferTable(io_uring* ring, unsigned slots) : ring_(ring), pinned_b
 // Closing a ring of our own cancels them. A caller's ring keeps the empty table in that case.
 BufferTable::~BufferTable() {
   if (getpid() != owner_) return;
-  if (backlog_ && *ring_->sq.khead != 0) {
+  if (backlog_ && may_have_requests()) {
     if (own_ring_) return;
     backlog_->add(1);  // so that there is a marker to wait for
     if (backlog_->still_pinned(true) != 0) return;
   }
   while (change_table(IORING_UNREGISTER_BUFFERS, nullptr, 0) == -EINTR) {
   }
+}
+
+// The caller may have closed its ring already, and the queues are then unmapped.
+bool BufferTable::may_have_requests() const noexcept {
+  const Range head = pages_of(ring_->sq.khead, sizeof(unsigned));
+  return raw_syscall(SYS_msync, head.begin, head.size(), MS_ASYNC) == 0 && *ring_->sq.khead != 0;
 }
 
 int BufferTable::pin(iovec buffer, const char*& error_text) noexcept {
@@ -125,9 +132,11 @@ void BufferTable::return_slot(uint32_t slot, std::vector<uint32_t>& to) noexcept
 }
 
 // It keeps the lock, so that no pin finds the table full because of it.
-bool BufferTable::add_and_remove(iovec buffer) noexcept {
+int BufferTable::add_and_remove(iovec buffer) noexcept {
   const std::lock_guard locked(mutex_);
-  return !free_.empty() && update(free_.back(), buffer) >= 0 && update(free_.back(), {}) >= 0;
+  if (free_.empty()) return -ENOSPC;
+  const int added = update(free_.back(), buffer);
+  return std::min(added < 0 ? added : update(free_.back(), {}), 0);
 }
 
 int BufferTable::update(uint32_t slot, iovec buffer) noexcept {

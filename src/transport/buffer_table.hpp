@@ -38,7 +38,8 @@ class BufferTable {
   std::optional<uint32_t> take_slot() noexcept;
   bool empty_slot(uint32_t slot) noexcept;
   void return_slot(uint32_t slot, std::vector<uint32_t>& to) noexcept;
-  bool add_and_remove(iovec buffer) noexcept;
+  [[nodiscard]] bool may_have_requests() const noexcept;
+  int add_and_remove(iovec buffer) noexcept;
   int update(uint32_t slot, iovec buffer) noexcept;
   int change_table(unsigned operation, const void* argument, size_t size) noexcept;
 

@@ -6,7 +6,9 @@ namespace pindown::detail {
 
 bool UnpinBacklog::place_marker() noexcept {
   const uint64_t removed = after_marker_;
-  if (!add_and_remove_(marker_.new_page())) return false;
+  const int status = add_and_remove_(marker_.new_page());
+  marker_refused_ = status == -ENOMEM;
+  if (status != 0) return false;
   before_marker_ += removed;
   after_marker_ -= removed;
   marked_at_ = Clock::now();
@@ -25,7 +27,8 @@ void UnpinBacklog::look() noexcept {
   if (after_marker_ != 0 && place_marker() && !marker_.pinned()) before_marker_ = 0;
 }
 
-// With no marker, as when every slot is in use, nothing is known to be held back.
+// With no slot for a marker, nothing is known to be held back. If the pin limit has no room for one, it is
+// likely that everything is.
 uint64_t UnpinBacklog::still_pinned(bool wait) noexcept {
   const Clock::time_point deadline = Clock::now() + 2 * kPatience;
   std::unique_lock locked(mutex_);
@@ -34,7 +37,7 @@ uint64_t UnpinBacklog::still_pinned(bool wait) noexcept {
     locked.unlock();
     backoff.long_wait() ? Backoff::sleep(std::chrono::milliseconds(5)) : backoff.pause();
   }
-  return before_marker_ != 0 ? before_marker_ + after_marker_ : 0;
+  return before_marker_ != 0 || marker_refused_ ? before_marker_ + after_marker_ : 0;
 }
 
 }  // namespace pindown::detail

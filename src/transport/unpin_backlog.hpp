@@ -20,8 +20,8 @@ namespace pindown::detail {
 // Thread-safe.
 class UnpinBacklog {
  public:
-  // `add_and_remove` passes a buffer through the ring's table, and returns whether it could.
-  explicit UnpinBacklog(std::function<bool(iovec)> add_and_remove)
+  // `add_and_remove` passes a buffer through the ring's table, and returns 0 or a negative errno.
+  explicit UnpinBacklog(std::function<int(iovec)> add_and_remove)
       : add_and_remove_(std::move(add_and_remove)) {}
 
   // After a buffer's removal.
@@ -37,13 +37,14 @@ class UnpinBacklog {
   void look() noexcept;
   bool place_marker() noexcept;
 
-  const std::function<bool(iovec)> add_and_remove_;
+  const std::function<int(iovec)> add_and_remove_;
   std::mutex mutex_;
   UnpinMarker marker_;
   uint64_t before_marker_ = 0;  // bytes that are free once the marker is
   std::atomic<uint64_t> after_marker_ = 0;
   Clock::time_point marked_at_;
-  bool stuck_ = false;  // the bytes before the marker have outlasted our patience
+  bool marker_refused_ = false;  // the pin limit had no room for the last one
+  bool stuck_ = false;           // the bytes before the marker have outlasted our patience
 };
 
 }  // namespace pindown::detail

@@ -45,7 +45,7 @@ uint64_t still_pinned(void* context, int wait) { return table_of(context).still_
 
 void pindown::detail::complete_if_uring(pindown_backend& backend) noexcept {
   if (backend.pin != pin && backend.unpin != unpin && backend.keys != keys) return;
-  backend.flags |= PINDOWN_BACKEND_CHARGES_USER | PINDOWN_BACKEND_OWN_REGIONS;
+  backend.flags |= PINDOWN_BACKEND_LOCKS_MEMORY | PINDOWN_BACKEND_CHARGES_USER | PINDOWN_BACKEND_OWN_REGIONS;
   if (backend.max_length == 0) backend.max_length = BufferTable::kLargestBuffer;
   if (backend.pin == pin && backend.pin_region == nullptr) backend.pin_region = pin_region;
   if (backend.unpin != unpin) return;

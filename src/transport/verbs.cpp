@@ -40,6 +40,7 @@ void keys(void* /*pd*/, void* handle, uint32_t* lkey, uint32_t* rkey) {
 }  // namespace
 
 void pindown::detail::complete_if_verbs(pindown_backend& backend) noexcept {
+  if (backend.pin == pin || backend.unpin == unpin) backend.flags |= PINDOWN_BACKEND_LOCKS_MEMORY;
   if (backend.pin == pin && backend.pin_region == nullptr) backend.pin_region = pin_region;
   if (backend.unpin == unpin) backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;
 }

@@ -98,6 +98,51 @@ TEST_F(Backends, LateUnpinsCountAgainstAHardBudgetAndStopEviction) {
   EXPECT_EQ(mock.live(), 4U);
 }
 
+TEST_F(Backends, OneLateUnpinDoesNotStopEvictionThatWorks) {
+  pindown_backend backend = mock.backend();
+  backend.still_pinned = [](void*, int) -> uint64_t { return kPage; };
+  Cache own(backend, {.max_bytes = 8 * kPage});
+  const Pages pages(60);
+  for (size_t page = 0; page < 60; page += 3) EXPECT_FALSE(hits(own, pages.span(page, 2)));
+  EXPECT_EQ(own.stats().bytes, 7 * kPage);
+}
+
+TEST_F(Backends, RequestLongerThanTheLongestRegistrationEvictsNothing) {
+  pindown_backend backend = mock.backend();
+  backend.max_length = 4 * kPage;
+  Cache own(backend, {.max_bytes = 6 * kPage});
+  const Pages pages(16);
+  hits(own, pages.span(0, 4));
+  pindown_region* region = nullptr;
+  EXPECT_TRUE(refused(pindown_acquire(own.get(), pages.at(8), 5 * kPage, 0, &region), E2BIG, "at most"));
+  EXPECT_EQ(mock.live(), 1U);
+}
+
+TEST_F(Backends, EvictionFollowsWhatTheBackendLacksNow) {
+  const Pages pages(400);
+  for (size_t page = 0; page < 200; page += 2) hits(cache, pages.span(page));
+  size_t tries = 0;
+  mock.on_pin = [&](const MockBackend::Pin& pin) {
+    ++tries;
+    return mock.live() >= 100 ? -ENOSPC : mock.bytes() + pin.length > 130 * kPage ? -ENOMEM : 0;
+  };
+  hits(cache, pages.span(300, 100));
+  EXPECT_EQ(tries, 3U);
+}
+
+TEST_F(Backends, OneThatThePinLimitDoesNotBindGetsRoomForLargerRequests) {
+  in_child([&] {
+    become_unprivileged(8 * kPage);
+    const Pages pages(32);
+    mock.on_pin = [&](const MockBackend::Pin& pin) {
+      return mock.bytes() + pin.length > 16 * kPage ? -ENOMEM : 0;
+    };
+    hits(cache, pages.span(0, 4));
+    hits(cache, pages.span(16, 14));
+    EXPECT_EQ(mock.bytes(), 14 * kPage);
+  });
+}
+
 TEST_F(Backends, RetriesEndThoughOtherRegionsKeepComing) {
   const Pages pages(1024);
   size_t tries = 0;

@@ -88,6 +88,17 @@ TEST_F(Budget, IdleRegionsKeepAnEighthAndGiveItBackAfterwards) {
   EXPECT_LE(mock.bytes(), 64 * kPage);
 }
 
+TEST_F(Budget, NeverAsksForMoreRegionsThanTheBackendHasWhileOneIsIdle) {
+  pindown_backend backend = mock.backend();
+  backend.max_regions = 64;
+  Cache own(backend);
+  const Pages pages(200);
+  std::vector<Registration> held;
+  for (size_t i = 0; i < 62; ++i) held.push_back(own.acquire(pages.span(2 * i), kWrite));
+  for (size_t i = 62; i < 100; ++i) hits(own, pages.span(2 * i));
+  EXPECT_EQ(mock.peak_bytes(), 64 * kPage);
+}
+
 TEST_F(Budget, HotSetKeepsHittingBesideAStreamOfHugeBuffers) {
   constexpr size_t kHuge = 400;
   const Pages hot(32);

@@ -25,13 +25,12 @@ class TwoCaches : public testing::TestWithParam<const char*> {
   // Runs the body as a user with a small pin limit, with two channels on different devices or rings.
   static void run(const std::function<void(loopback::Channel&, loopback::Channel&)>& body) {
     in_child([&] {
+      become_unprivileged(kPinLimit);
       if (verbs()) {
         loopback::VerbsChannel one(loopback::QueuePairs::open(0).value());
         loopback::VerbsChannel other(loopback::QueuePairs::open(1).value());
-        become_unprivileged(kPinLimit);  // the guest lets only root open a device
         return body(one, other);
       }
-      become_unprivileged(kPinLimit);  // a ring that root has made has no limit
       loopback::UringChannel one;
       loopback::UringChannel other;
       body(one, other);
@@ -143,14 +142,15 @@ TEST_F(SharedBudget, BackendThatHasNotAllowedItIsNeverCalledForAnotherCache) {
   });
 }
 
-TEST_F(SharedBudget, CacheThatIsNotUsedGivesUpEverything) {
+TEST_F(SharedBudget, CacheThatIsNotUsedKeepsOnlyItsReserve) {
   run([&] {
     Cache unused(pooled(mocks[0]));
     Cache busy(pooled(mocks[1]));
     use(unused, 0, kBudget);
-    for (int round = 0; round < 5; ++round) use(busy, 0, kBudget);
-    EXPECT_EQ(use(busy, 0, kBudget), kBudget);
-    EXPECT_EQ(mocks[0].live(), 0U);
+    constexpr size_t kReserve = kBudget / 2 / 8;
+    for (int round = 0; round < 5; ++round) use(busy, 0, kBudget - kReserve);
+    EXPECT_EQ(use(busy, 0, kBudget - kReserve), kBudget - kReserve);
+    EXPECT_EQ(mocks[0].live(), kReserve);
   });
 }
 
@@ -158,11 +158,13 @@ TEST_F(SharedBudget, StreamThroughOneCacheLeavesAnothersHotSetAlone) {
   run([&] {
     Cache hot(pooled(mocks[0]));
     Cache stream(pooled(mocks[1]));
-    use(hot, 0, 40);
-    for (size_t first = 0; first < 1'000; first += 20) {
-      use(stream, first, 20);
-      ASSERT_EQ(use(hot, 0, 40), 40U);
-      ASSERT_LE(mocks[0].live() + mocks[1].live(), kBudget);
+    for (const size_t count : {10, 40}) {
+      use(hot, 0, count);
+      for (size_t first = 0; first < 1'000; first += 20) {
+        use(stream, first, 20);
+        ASSERT_EQ(use(hot, 0, count), count);
+        ASSERT_LE(mocks[0].live() + mocks[1].live(), kBudget);
+      }
     }
   });
 }
@@ -175,6 +177,77 @@ TEST_F(SharedBudget, LimitThatWasSetIsThatCachesOwn) {
     use(automatic, 0, 5 * kBudget);
     EXPECT_EQ(mocks[0].live(), 10U);
     EXPECT_EQ(mocks[1].live(), kBudget);
+  });
+}
+
+TEST_F(SharedBudget, RequestThatItsOwnCacheMustRefuseEvictsFromNoOther) {
+  run([&] {
+    Cache other(pooled(mocks[0]));
+    Cache full(pooled(mocks[1]), {.max_regions = 1});
+    const Registration held = full.acquire(pages.span(0), kWrite);
+    use(other, 0, kBudget - 1);
+    pindown_region* region = nullptr;
+    EXPECT_TRUE(refused(pindown_acquire(full.get(), pages.at(2), 8 * kPage, 0, &region), ENOMEM, "REGIONS"));
+    EXPECT_EQ(mocks[0].live(), kBudget - 1);
+  });
+}
+
+TEST_F(SharedBudget, BackendWithNoSlotLeftEvictsFromNoOtherKind) {
+  run([&] {
+    Cache other(pooled(mocks[0]));
+    use(other, 0, 10);
+    Cache full(plain_backend(
+        nullptr, [](auto...) { return -ENOSPC; }, [](auto...) {}));
+    pindown_region* region = nullptr;
+    EXPECT_EQ(pindown_acquire(full.get(), pages.at(), 1, 0, &region), -ENOSPC);
+    EXPECT_EQ(mocks[0].live(), 10U);
+  });
+}
+
+TEST_F(SharedBudget, PinIsTriedAgainIfAnotherCacheMadeRoomMeanwhile) {
+  run([&] {
+    Cache other(mocks[0].backend());
+    Cache cache(mocks[1].backend());
+    use(other, 0, 1);
+    mocks[1].on_pin = [&](const MockBackend::Pin&) {
+      if (mocks[0].live() == 0) return 0;
+      std::jthread([&] { other.flush(); }).join();
+      return -ENOMEM;
+    };
+    EXPECT_TRUE(cache.acquire(pages.span(0), kWrite));
+  });
+}
+
+TEST_F(SharedBudget, RefusedPinWaitsForACacheThatIsBeingDestroyed) {
+  run([&] {
+    Cache ending(pooled(mocks[0]));
+    Cache cache(pooled(mocks[1]));
+    use(ending, 0, 1);
+    std::atomic<bool> unpinning = false;
+    std::atomic<bool> was_refused = false;
+    mocks[0].on_unpin = [&] {
+      unpinning = true;
+      EXPECT_TRUE(eventually([&] { return was_refused.load(); }));
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    };
+    mocks[1].on_pin = [&](const MockBackend::Pin&) {
+      return mocks[0].live() == 0 ? 0 : (was_refused = true, -ENOMEM);
+    };
+    const std::jthread destroying([&] { const Cache ended = std::move(ending); });
+    ASSERT_TRUE(eventually([&] { return unpinning.load(); }));
+    EXPECT_TRUE(cache.acquire(pages.span(0), kWrite));
+  });
+}
+
+TEST_F(SharedBudget, CacheShrinksThoughTheOtherCameDuringItsMiss) {
+  run([&] {
+    Cache first(mocks[0].backend());
+    use(first, 0, kBudget - 1);
+    std::optional<Cache> second;
+    mocks[0].on_pin = [&](const MockBackend::Pin&) { return second.emplace(mocks[1].backend()), 0; };
+    const Registration held = first.acquire(pages.span(1'000), kWrite);
+    EXPECT_TRUE(hits(first, pages.span(1'000)));
+    EXPECT_EQ(mocks[0].live(), kBudget / 2);
   });
 }
 

@@ -58,6 +58,15 @@ TEST(Uring, RingWithARegisteredDescriptorServesEveryThread) {
   io_uring_queue_exit(&ring);
 }
 
+TEST(Uring, OutlivesARingThatWasClosedFirst) {
+  io_uring ring{};
+  ASSERT_EQ(io_uring_queue_init(4, &ring, 0), 0);
+  pindown_uring* uring = nullptr;
+  ASSERT_EQ(pindown_uring_create(&ring, 8, &uring), 0);
+  io_uring_queue_exit(&ring);
+  pindown_uring_destroy(uring);
+}
+
 TEST(Uring, PinsExactlyOneGibibyteAtAnyAddress) {
   if (geteuid() != 0) GTEST_SKIP() << "it needs root, to pin 1 GiB";
   loopback::UringChannel channel;

@@ -20,7 +20,7 @@ class WithParts : public testing::Test {
     retirement.invalidate_changed();
   }
   ~WithParts() override {
-    for (const Region& region : retirement.retire_all()) backend.unpin(region);
+    retirement.unpin_all_unlocking(lock);
     budget.leave();
   }
 

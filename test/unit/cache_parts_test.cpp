@@ -188,6 +188,26 @@ TEST_F(EvictorPart, EvictsJustEnoughOrNothing) {
   EXPECT_EQ(policy.idle().regions, 3U);
 }
 
+class SoftEvictorPart : public WithParts {
+ protected:
+  SoftEvictorPart() : WithParts(8 * kPage, PINDOWN_SOFT_BUDGET) {}
+};
+
+TEST_F(SoftEvictorPart, ReleaseOverTheLimitEndsTheRegionOnce) {
+  Region& released = idle(pages(0, 4));
+  idle(pages(10));
+  ++released.locked_references;
+  ASSERT_TRUE(evictor.evict_one_unlocking(lock));  // the hand finds the first one held
+  miss(pages(20, 4));
+  budget.charge(kPage);  // as another thread's miss would
+  release(released);
+  budget.refund({kPage, 1});
+  EXPECT_EQ(released.state, State::free);
+  EXPECT_EQ(stats.evictions, 2U);
+  EXPECT_EQ(policy.size(), 1U);
+  EXPECT_EQ(policy.idle(), Amount{});
+}
+
 TEST(RegionStates, EveryStateIsReachedAndLeadsBackToThePool) {
   using enum Region::State;
   for (const auto& path : {std::vector{free, pinning, cached, retired, unpinning, free},

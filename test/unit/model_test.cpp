@@ -18,7 +18,6 @@ constexpr size_t kPages = 512;
 constexpr size_t kChunk = 8;  // pages under one lock
 constexpr size_t kThreads = 3;
 constexpr size_t kCaches = 3;
-constexpr size_t kBudgetPages = 4 * kPages;
 
 // Judges whether a registration reaches the pages that are mapped now.
 class Oracle {
@@ -82,11 +81,12 @@ class GenerationOracle final : public Oracle {
 
 class Simulation {
  public:
-  Simulation(Oracle& oracle, pindown_monitor_kind monitor)
-      : oracle_(oracle), raw_calls_(monitor != PINDOWN_MONITOR_HOOKS) {
+  Simulation(Oracle& oracle, pindown_monitor_kind monitor, size_t budget_pages)
+      : oracle_(oracle), budget_pages_(budget_pages), raw_calls_(monitor != PINDOWN_MONITOR_HOOKS) {
     // So many ranks that this one's automatic budget is small.
     const uint64_t memory = std::min(detail::physical_memory(), detail::cgroup_memory_limit());
-    const Options options{monitor, 0, PINDOWN_AUTO, PINDOWN_UNLIMITED, memory / 2 / (kBudgetPages * kPage)};
+    const uint64_t ranks = memory / 2 / (budget_pages * kPage);
+    const Options options{monitor, 0, PINDOWN_AUTO, PINDOWN_UNLIMITED, ranks};
     for (size_t i = 0; i < kCaches; ++i) {
       pindown_backend backend = oracle.backend();
       if (i > 0) backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE;
@@ -119,7 +119,7 @@ class Simulation {
       std::cout << stats.hits << " hits, " << stats.misses << " misses, " << stats.invalidations
                 << " invalidations, " << stats.evictions << " evictions, " << stats.merges << " merges\n";
     }
-    EXPECT_LE(bytes, (kBudgetPages + kBudgetPages / 8) * kPage);
+    EXPECT_LE(bytes, (budget_pages_ + budget_pages_ / 8) * kPage);
   }
 
  private:
@@ -189,6 +189,7 @@ class Simulation {
   }
 
   Oracle& oracle_;
+  const size_t budget_pages_;
   const bool raw_calls_;
   // Far below other mappings, so that none moves into a hole.
   char* base_ = static_cast<char*>(
@@ -204,12 +205,12 @@ class Model : public testing::TestWithParam<pindown_monitor_kind> {
   void SetUp() override {
     if (const char* reason = why_not(GetParam())) GTEST_SKIP() << reason;
   }
-  static void simulate(Oracle& oracle, size_t operations) {
+  static void simulate(Oracle& oracle, size_t operations, size_t budget_pages = 4 * kPages) {
     if (const char* wanted = std::getenv("MODEL_OPERATIONS")) {
       operations = std::stoull(wanted);
       alarm(0);
     }
-    Simulation(oracle, GetParam()).run(operations);
+    Simulation(oracle, GetParam(), budget_pages).run(operations);
   }
 };
 
@@ -221,6 +222,12 @@ TEST_P(Model, ByDataThroughRealPins) {
 TEST_P(Model, ByPageGenerations) {
   GenerationOracle oracle;
   simulate(oracle, 100'000);
+}
+
+// The parked holds alone are about as large as this budget.
+TEST_P(Model, WithHeldRegionsOverTheBudget) {
+  GenerationOracle oracle;
+  simulate(oracle, 50'000, kPages);
 }
 
 INSTANTIATE_TEST_SUITE_P(Monitors, Model,

@@ -62,6 +62,7 @@ class Module : public mca_rcache_base_module_t {
     pindown_backend backend{};
     backend.struct_size = sizeof(backend);
     backend.context = this;
+    backend.flags = PINDOWN_BACKEND_LOCKS_MEMORY;
     backend.pin = [](void* self, void* addr, size_t length, uint64_t /*iova*/, unsigned access,
                      void** handle) {
       *handle = static_cast<Module*>(self)->pin(addr, length, access);

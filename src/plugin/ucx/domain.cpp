@@ -70,7 +70,8 @@ class Domain : MdOps {
     };
     backend.why_not_keep = pindown_verbs_why_not_keep;
     backend.modes = kModes << kModeShift;
-    backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE;  // UCX's own cache deregisters from its event thread
+    // UCX's own cache deregisters from its event thread.
+    backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE | PINDOWN_BACKEND_LOCKS_MEMORY;
     cache_ = job::create_cache(backend);
     if (cache_ != nullptr) md_.ops = this;
     return cache_ != nullptr;
