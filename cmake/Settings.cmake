@@ -12,6 +12,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -Wshadow)
 if(PINDOWN_SANITIZE)
   add_compile_options(-fsanitize=${PINDOWN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # Under a sanitizer, GCC takes an empty std::optional for a use of its value.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${PINDOWN_SANITIZE})
   if(PINDOWN_SANITIZE STREQUAL thread)
     add_compile_definitions(PINDOWN_THREAD_SANITIZER)

@@ -195,7 +195,7 @@ class Cache {
   }
   [[nodiscard]] Registration acquire(Bytes bytes, Access access, const Placement& placement,
                                      std::error_code& error) noexcept {
-    const uint64_t iova = placement.iova ? *placement.iova : reinterpret_cast<uintptr_t>(bytes.data());
+    const uint64_t iova = placement.iova.value_or(reinterpret_cast<uintptr_t>(bytes.data()));
     pindown_region* region = nullptr;
     const auto call = placement.exact ? pindown_acquire_exact : pindown_acquire_iova;
     error = internal::code_of(

@@ -59,7 +59,8 @@ class LookupEntry : public pindown_region {
   // itself may serve what this refuses.
   [[nodiscard]] bool serves(const Transfer& transfer) const noexcept {
     const uint64_t word = word_.load(std::memory_order_acquire);
-    const auto denied = static_cast<unsigned>(static_cast<int8_t>(word));  // the sign denies every mode
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): extending the sign denies every mode
+    const auto denied = static_cast<unsigned>(static_cast<int8_t>(word));
     return transfer.iova_offset == 0 && (transfer.access & denied) == 0 &&
            transfer.within(word & kEndMask, word >> kSizeShift << kUnitBits);
   }
@@ -73,8 +74,8 @@ class LookupEntry : public pindown_region {
 
   template <typename T, size_t array>
   [[nodiscard]] T& in_array() const {
-    static_assert(sizeof(T) ==
-                  sizeof(LookupEntry));  // NOLINT(bugprone-sizeof-expression): T may be a pointer
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
+    static_assert(sizeof(T) == sizeof(LookupEntry));
     return *reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(this) + array * kArrayBytes);
   }
 

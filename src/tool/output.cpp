@@ -39,7 +39,10 @@ std::string fixed(double number, int decimals) {
 std::string bytes_text(double bytes) {
   if (bytes >= 0x1p63) return "unlimited";
   size_t unit = 0;
-  for (; bytes >= 1024; bytes /= 1024) ++unit;
+  while (bytes >= 1024) {
+    bytes /= 1024;
+    ++unit;
+  }
   return fixed(bytes, bytes == std::floor(bytes) ? 0 : 1) +
          std::array{" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"}.at(unit);
 }
