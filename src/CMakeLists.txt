@@ -2,22 +2,32 @@
 add_library(pindown_objects OBJECT
   base/arena.cpp
   base/error.cpp
+  base/exit_watch.cpp
   base/range.cpp
   base/reservation.cpp
   base/system.cpp
   base/thread.cpp
+  base/thread_list.cpp
   notify/dispatcher.cpp
   notify/entry_patch.cpp
+  notify/event_reader.cpp
   notify/hook_source.cpp
+  notify/hooked_calls.cpp
   notify/hooks.cpp
+  notify/libc_entries.cpp
+  notify/mapping.cpp
+  notify/mapping_finder.cpp
   notify/mappings.cpp
   notify/module_subscription.cpp
   notify/process_events.cpp
   notify/range_set.cpp
+  notify/raw_discards.cpp
   notify/subscribe.cpp
+  notify/syscall_entry.cpp
   notify/user_subscription.cpp
   notify/userfaultfd.cpp
   notify/userfaultfd_source.cpp
+  notify/watched_mappings.cpp
   rcache/backend.cpp
   rcache/cache.cpp
   rcache/cache_api.cpp

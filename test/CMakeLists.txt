@@ -19,13 +19,14 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC pindown_loopback GTest::gtest PkgConfig::seccomp)
 
 add_executable(unit_tests unit/budget_test.cpp unit/cache_parts_test.cpp unit/dispatcher_test.cpp
-  unit/model_test.cpp unit/parsers_test.cpp unit/structures_test.cpp)
+  unit/hooks_test.cpp unit/mappings_test.cpp unit/model_test.cpp unit/parsers_test.cpp unit/structures_test.cpp)
 target_link_libraries(unit_tests PRIVATE test_support pindown_objects)
 
-add_executable(api_tests api/backend_test.cpp api/shared_budget_test.cpp
-  api/budget_test.cpp api/device_test.cpp api/errors_test.cpp api/fork_test.cpp
-  api/freshness_test.cpp api/mappings_test.cpp api/monitor_test.cpp api/regions_test.cpp api/restricted_test.cpp
-  api/space_test.cpp api/threads_test.cpp api/uring_test.cpp api/verbs_test.cpp)
+add_executable(api_tests api/backend_test.cpp api/budget_test.cpp api/costs_test.cpp api/descriptors_test.cpp
+  api/device_test.cpp api/differential_test.cpp api/errors_test.cpp api/fork_test.cpp api/freshness_test.cpp
+  api/growth_test.cpp api/mappings_test.cpp api/monitor_test.cpp api/regions_test.cpp api/restricted_test.cpp
+  api/shared_budget_test.cpp api/signals_test.cpp api/space_test.cpp api/stale_test.cpp api/threads_test.cpp
+  api/uring_test.cpp api/verbs_test.cpp)
 target_link_libraries(api_tests PRIVATE test_support pindown_check pindown)
 
 foreach(program unit_tests api_tests)
@@ -41,15 +42,17 @@ endif()
 if(PINDOWN_SANITIZE)
   return()
 endif()
-foreach(name fault_victim forbid late_load)
+foreach(name fault_victim forbid late_load lifetime)
   add_executable(${name} programs/${name}.c)
   target_link_libraries(${name} PRIVATE pindown_loopback ${CMAKE_DL_LIBS})
 endforeach()
-foreach(name count_registrations future_ucx rival_hooks)
+foreach(name count_registrations future_ucx rival_hooks waiting_constructor)
   add_library(${name} MODULE programs/${name}.c)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 target_link_libraries(fault_victim PRIVATE pindown)
+target_link_libraries(lifetime PRIVATE pindown)
+set_target_properties(lifetime PROPERTIES ENABLE_EXPORTS ON)
 target_link_libraries(rival_hooks PRIVATE pindown)
 target_link_libraries(forbid PRIVATE PkgConfig::seccomp)
 

@@ -32,9 +32,11 @@ class Monitor {
 
   // Returns the part of the buffer that it filled.
   std::span<Notification> get(std::span<Notification> buffer) {
-    last_ = __atomic_load_n(&counter_, __ATOMIC_ACQUIRE);
-    const int filled = buffer.empty() ? 0 : pindown_monitor_get(monitor_, buffer.data(), buffer.size());
+    if (buffer.empty()) return buffer;
+    const uint64_t now = __atomic_load_n(&counter_, __ATOMIC_ACQUIRE);
+    const int filled = pindown_monitor_get(monitor_, buffer.data(), buffer.size());
     internal::check(filled < 0 ? filled : 0);
+    last_ = now;
     return buffer.first(filled);
   }
 

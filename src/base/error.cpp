@@ -13,7 +13,8 @@ namespace {
 pthread_key_t text_key;
 const bool have_key = pthread_key_create(&text_key, std::free) == 0;
 
-thread_local const char* current = "";
+// The default model would allocate, under the loader's lock.
+constinit thread_local const char* current [[gnu::tls_model("initial-exec")]] = "";
 
 }  // namespace
 

@@ -8,6 +8,8 @@
 #include <string>
 #include <system_error>
 
+#include "base/no_cancellation.hpp"
+
 namespace pindown::detail {
 
 class Error : public std::runtime_error {
@@ -58,6 +60,7 @@ void set_last_error(const char* text) noexcept;
 // Runs the body of a C entry point. The body returns a status, or nothing for success.
 template <typename Body>
 int c_boundary(Body&& body) {
+  const NoCancellation uncancellable;
   try {
     if constexpr (std::is_void_v<decltype(body())>) {
       body();

@@ -9,7 +9,7 @@ namespace pindown::detail {
 
 Reservation::Reservation(size_t wanted, size_t least) {
   for (size_t bytes = wanted; range_.empty(); bytes = std::max(bytes / least / 8, size_t{1}) * least) {
-    const long result = raw_syscall(SYS_mmap, 0, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const long result = map_apart(bytes, PROT_NONE);
     if (!is_error(result)) range_ = pages_of(result, bytes);
     if (is_error(result) && bytes == least) fail_to_map(bytes);
   }

@@ -1,19 +1,31 @@
 #include "base/system.hpp"
 
+#include <sys/auxv.h>
 #include <sys/mman.h>
+
+#include <atomic>
 
 #include "base/error.hpp"
 
 namespace pindown::detail {
 
+// The kernel places mappings downwards from the loader. Ours go round a window that is terabytes below, and
+// wherever the kernel likes if their place there is taken.
+long map_apart(size_t bytes, int protection) noexcept {
+  static std::atomic<uintptr_t> mapped_so_far;
+  const uintptr_t loader = getauxval(AT_BASE);
+  const uintptr_t window = loader / 64;
+  const uintptr_t hint = window != 0 ? loader - 2 * window + mapped_so_far.fetch_add(bytes) % window : 0;
+  return raw_syscall(SYS_mmap, hint, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
 void* map_pages(size_t bytes) noexcept {
-  const long result =
-      raw_syscall(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const long result = map_apart(bytes, PROT_READ | PROT_WRITE);
   return is_error(result) ? nullptr : reinterpret_cast<void*>(result);
 }
 
 void fail_to_map(size_t bytes) {
-  const long result = raw_syscall(SYS_mmap, 0, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const long result = map_apart(bytes, PROT_NONE);
   if (!is_error(result)) raw_syscall(SYS_munmap, result, bytes);
   fail(ENOMEM, "cannot map ", bytes >> 10, " KiB: ",
        result == -EAGAIN ? "after mlockall, every mapping counts against RLIMIT_MEMLOCK (see ulimit -l)"

@@ -1,4 +1,4 @@
-// System calls that bypass libc, and owners of what they return. All of it is safe beneath malloc.
+// System calls that bypass libc. All of it is safe beneath malloc.
 #pragma once
 
 #include <sys/stat.h>
@@ -8,6 +8,8 @@
 #include <array>
 #include <cerrno>
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <utility>
 
 namespace pindown::detail {
@@ -25,6 +27,13 @@ long raw_syscall(long number, Arguments... arguments) noexcept {
                : "D"(word[0]), "S"(word[1]), "d"(word[2]), "g"(word[3]), "g"(word[4]), "g"(word[5])
                : "rcx", "r8", "r9", "r10", "r11", "memory");
   return result;
+#elif defined(__aarch64__)
+  long result = 0;
+  asm volatile("mov x8, %1; ldp x0, x1, [%2]; ldp x2, x3, [%2, 16]; ldp x4, x5, [%2, 32]; svc 0; mov %0, x0"
+               : "=r"(result)
+               : "r"(number), "r"(word.data())
+               : "x0", "x1", "x2", "x3", "x4", "x5", "x8", "memory");
+  return result;
 #else
   const int saved = errno;
   long result = syscall(number, word[0], word[1], word[2], word[3], word[4], word[5]);
@@ -34,43 +43,32 @@ long raw_syscall(long number, Arguments... arguments) noexcept {
 #endif
 }
 
+// Advice that older headers lack. It came with Linux 5.14.
+inline constexpr int kPopulateRead = 22;
+inline constexpr int kPopulateWrite = 23;
+
 inline bool is_error(long result) { return result < 0 && result > -4096; }
 
-class Descriptor {
- public:
-  Descriptor() = default;
-  explicit Descriptor(long fd) : fd_(static_cast<int>(fd)) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(other.release()) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Descriptor() {
-    if (fd_ >= 0) raw_syscall(SYS_close, fd_);
-  }
+// Whether the eight bytes at this address can be read. The call is refused either way, but for one reason
+// or the other.
+inline bool is_readable(uintptr_t address) noexcept {
+  return address != 0 && raw_syscall(SYS_rt_sigprocmask, -1, address, nullptr, sizeof(uint64_t)) == -EINVAL;
+}
 
-  explicit operator bool() const { return fd_ >= 0; }
-  [[nodiscard]] int get() const { return fd_; }
-  int release() { return std::exchange(fd_, -1); }
+// False if the object at this address, which need not be valid, cannot be read.
+template <typename T>
+bool copy_if_readable(uintptr_t address, T& copy) noexcept {
+  constexpr uintptr_t kWord = sizeof(uint64_t);
+  if (!is_readable(address & -kWord) || !is_readable((address + sizeof(T) - 1) & -kWord)) return false;
+  std::memcpy(&copy, reinterpret_cast<const void*>(address), sizeof(T));
+  return true;
+}
 
-  // Shows whether the program has closed the descriptor, or reused its number.
-  using Identity = std::pair<dev_t, ino_t>;
-  [[nodiscard]] Identity identity() const noexcept {
-    struct stat status {};
-    raw_syscall(SYS_fstat, fd_, &status);
-    return {status.st_dev, status.st_ino};
-  }
+// Maps private memory far from the program's mappings, so that it neither joins one nor changes where the
+// next one goes. Returns the kernel's result. No hook of ours or of another library runs.
+long map_apart(size_t bytes, int protection) noexcept;
 
-  template <typename Argument>
-  long ioctl(unsigned long request, Argument argument) const noexcept {
-    return raw_syscall(SYS_ioctl, fd_, request, argument);
-  }
-
- private:
-  int fd_ = -1;
-};
-
-// Zeroed private pages, or null. No hook of ours or of another library runs.
+// Zeroed pages from map_apart, or null.
 void* map_pages(size_t bytes) noexcept;
 
 // Throws an Error that names the limit which has just refused a mapping of this size.

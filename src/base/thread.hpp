@@ -1,47 +1,40 @@
-// Threads of the library's own. They block every signal, so that the program's handlers run where the program
-// expects them.
+// A thread of the library's own. It blocks every signal, so that the program's handlers run where the program
+// expects them. Whoever has one also needs an ExitWatch.
 #pragma once
 
 #include <pthread.h>
 
-#include <csignal>
-#include <thread>
-
-#include "base/error.hpp"
+#include <cstdint>
+#include <functional>
 
 namespace pindown::detail {
 
-// While it lives, the calling thread blocks every signal. A thread that it starts inherits that.
-class BlockedSignals {
+// The names by which ExitWatch tells our threads from the program's.
+inline constexpr const char* kReaderThread = "pindown-reader";
+inline constexpr const char* kUnpinThread = "pindown-unpin";
+inline constexpr const char* kTopThread = "pindown-top";
+inline constexpr const char* kExitThread = "pindown-exit";
+
+class Thread {
  public:
-  BlockedSignals() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  BlockedSignals(const BlockedSignals&) = delete;
-  BlockedSignals& operator=(const BlockedSignals&) = delete;
-  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+  // A small stack is for a body that runs only our own code. After mlockall, the usual one of 8 MiB would be
+  // all that a process may lock.
+  enum class Stack : uint8_t { small, usual };
+
+  // Throws.
+  Thread(const char* name, Stack stack, std::function<void()> body);
+  Thread(const Thread&) = delete;
+  Thread& operator=(const Thread&) = delete;
+  // Waits until the kernel no longer counts the thread, which matters to calls such as unshare.
+  ~Thread();
 
  private:
-  sigset_t before_{};
+  static void* run(void* self) noexcept;
+
+  const char* name_;
+  const std::function<void()> body_;
+  pthread_t handle_{};
+  pid_t id_ = 0;
 };
-
-template <typename Body>
-std::thread start_background_thread(const char* name, Body body) {
-  const BlockedSignals blocked;
-  try {
-    return std::thread([name, body] {
-      pthread_setname_np(pthread_self(), name);
-      body();
-    });
-  } catch (const std::system_error& error) {
-    fail_errno(error.code().value(), "cannot start a thread");
-  }
-}
-
-// For a body that runs only our own code and never allocates. After mlockall, the usual stack of 8 MiB would
-// be all that a process may lock. Throws.
-pthread_t start_small_thread(void* (*body)(void*), void* argument);
 
 }  // namespace pindown::detail

@@ -6,8 +6,8 @@
 #include <csignal>
 #include <cstring>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
-#include "base/system.hpp"
 
 namespace pindown::check {
 

@@ -9,7 +9,7 @@
 #include <atomic>
 #include <thread>
 
-#include "base/system.hpp"
+#include "base/descriptor.hpp"
 
 namespace pindown::check {
 namespace {

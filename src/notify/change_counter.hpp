@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "base/system.hpp"
+#include "base/descriptor.hpp"
 
 namespace pindown::detail {
 
@@ -11,26 +11,16 @@ namespace pindown::detail {
 struct alignas(128) ChangeCounter {
   std::atomic<uint64_t> count;
   std::atomic<bool> in_use;
-  std::atomic<bool> signalled;    // spares a write to an eventfd that is readable already
-  std::atomic<int> eventfd;       // plus one, so that zeroed memory has none
+  std::atomic<bool> signalled;  // spares a write to an eventfd whose last one the subscriber has yet to clear
+  std::atomic<const Descriptor*> eventfd;
   std::atomic<uint64_t*> mirror;  // the subscriber's own copy of the count
 
+  // The reader cannot reach the eventfd, so its write fails. It has an eventfd of its own for that.
   void increment() noexcept {
     ++count;
     if (uint64_t* word = mirror.load()) __atomic_add_fetch(word, 1, __ATOMIC_SEQ_CST);
-    if (const int fd = eventfd.load() - 1; fd >= 0 && !signalled.exchange(true)) {
-      const uint64_t one = 1;
-      raw_syscall(SYS_write, fd, &one, sizeof(one));
-    }
-  }
-
-  // Call before draining the queue, so that a later increment makes the eventfd readable again.
-  void clear_eventfd() noexcept {
-    if (const int fd = eventfd.load() - 1; fd >= 0) {
-      uint64_t increments = 0;
-      raw_syscall(SYS_read, fd, &increments, sizeof(increments));
-      signalled = false;
-    }
+    const Descriptor* file = eventfd.load();
+    if (file != nullptr && !signalled.exchange(true) && !file->notify()) signalled = false;
   }
 };
 

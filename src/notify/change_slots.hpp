@@ -16,7 +16,7 @@ class ChangeSlots {
   using Mask = uint64_t;
 
   // Returns the bit of the slot that now holds the change, or 0 if all are taken.
-  Mask put(Change change) noexcept {
+  Mask put(const Change& change) noexcept {
     Mask taken = taken_.load();
     int index = 0;
     do {
@@ -28,9 +28,12 @@ class ChangeSlots {
     slot.begin.store(change.range.begin, std::memory_order_relaxed);
     slot.end.store(change.range.end, std::memory_order_relaxed);
     slot.effect.store(change.effect, std::memory_order_relaxed);
+    slot.raw.store(change.raw, std::memory_order_relaxed);
     ready_ |= bit(index);
     return bit(index);
   }
+
+  [[nodiscard]] int size() const noexcept { return std::popcount(taken_.load()); }
 
   void clear(Mask slots) noexcept {
     ready_ &= ~slots;
@@ -43,7 +46,7 @@ class ChangeSlots {
     const Mask ready = ready_.load();
     for (Mask left = ready; left != 0; left &= left - 1) {
       const Slot& slot = slots_[std::countr_zero(left)];
-      visit(Change{{slot.begin.load(), slot.end.load()}, slot.effect.load()});
+      visit(Change{{slot.begin.load(), slot.end.load()}, slot.effect.load(), slot.raw.load()});
     }
     return ready;
   }
@@ -53,6 +56,7 @@ class ChangeSlots {
     std::atomic<uintptr_t> begin;
     std::atomic<uintptr_t> end;
     std::atomic<Effect> effect;
+    std::atomic<bool> raw;
   };
   static Mask bit(int index) { return Mask{1} << index; }
 

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "base/spin_lock.hpp"
+#include "base/backoff.hpp"
 #include "notify/change_counter.hpp"
 
 namespace pindown::detail {
@@ -33,7 +33,7 @@ class CounterTable {
   // Afterwards nothing touches the counter's mirror or its eventfd.
   void free(ChangeCounter& counter) noexcept {
     counter.mirror = nullptr;
-    counter.eventfd = 0;
+    counter.eventfd = nullptr;
     for (Backoff backoff; walkers_ != 0;) backoff.pause();
     counter.signalled = false;
     counter.in_use = false;

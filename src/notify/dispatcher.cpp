@@ -2,21 +2,21 @@
 
 #include <sys/mman.h>
 
-#include <mutex>
-
 #include "base/error.hpp"
 
 namespace pindown::detail {
 namespace {
 
-const Refusal* check(const std::optional<Mapping>& mapping, uintptr_t address, Backing allowed) {
-  if (!mapping || mapping->range.begin > address) return &kUnmapped;
-  if (mapping->backing == Backing::special) return &kSpecial;
-  return mapping->backing > allowed ? &kShared : nullptr;
-}
+// To end a watch, the kernel walks the mapping's page tables. Up to this size that costs about what a pin of
+// one page does.
+constexpr size_t kCheapToUnwatch = size_t{256} << 10;
 
-bool needs_watches(const EventQueue& queue) {
-  return std::ranges::any_of(queue.sources, &EventSource::needs_watches);
+// GPU runtimes reserve the addresses of device memory with mappings that allow no access. If the protection
+// is not known, this touches the page as a pin would. A read alone could cost it a transparent huge page.
+bool is_accessible(const Mapping& mapping, uintptr_t page) {
+  if (mapping.protection) return (*mapping.protection & (PROT_READ | PROT_WRITE)) != 0;
+  return (mapping.backing == Backing::anonymous && raw_syscall(SYS_madvise, page, 1, kPopulateWrite) == 0) ||
+         is_readable(page);
 }
 
 }  // namespace
@@ -27,159 +27,238 @@ Dispatcher::Dispatcher() : unlocked_(*static_cast<Unlocked*>(map_pages_wiped_on_
 
 Dispatcher::~Dispatcher() { munmap(&unlocked_, sizeof(Unlocked)); }
 
-void Dispatcher::close_descriptors() noexcept {
-  if (mappings_) mappings_->close();
-}
-
 std::unique_ptr<EventQueue> Dispatcher::open_queue(const EventSources& sources, uint64_t* mirror) {
   auto queue = std::make_unique<EventQueue>(pieces_, sources);
-  std::unique_lock locked(lock_);
-  if (!mappings_ && !sources.empty()) {
-    locked.unlock();
-    Mappings opened;
-    locked.lock();
-    if (!mappings_) mappings_ = std::move(opened);
+  Lock lock(lock_);
+  const int error = sources.empty() ? 0 : mappings_.open();
+  if (error == 0) queue->counter = unlocked_.counters.allocate(mirror);
+  if (queue->counter != nullptr) {
+    for (EventSource* source : sources) {
+      if (std::ranges::count(sources_, source) == 0) sources_.push_back(source);
+    }
+    queues_.push_back(*queue);
+    return queue;
   }
-  for (EventSource* source : sources) {
-    if (std::ranges::count(sources_, source) == 0) sources_.push_back(source);
-  }
-  queue->counter = unlocked_.counters.allocate(mirror);
-  if (queue->counter != nullptr) queues_.push_back(*queue);
-  locked.unlock();
-  if (queue->counter == nullptr && !unlocked_.counters.full()) fail_to_map(page_size());
-  if (queue->counter == nullptr)
-    fail(EMFILE, "a process can have ", CounterTable::kCapacity, " caches and monitors at most");
-  return queue;
+  if (queues_.empty()) mappings_.close();
+  lock.unlock();
+  if (error != 0) fail_errno(error, "cannot open /proc/thread-self/maps (mount /proc)");
+  if (!unlocked_.counters.full()) fail_to_map(page_size());
+  fail(EMFILE, "a process can have ", CounterTable::kCapacity, " caches and monitors at most");
 }
 
 void Dispatcher::close_queue(std::unique_ptr<EventQueue> queue) noexcept {
-  const std::lock_guard locked(lock_);
+  const Lock lock(lock_);
   catch_up();
-  queue->watched.for_each_overlap(kAllAddresses, [&](Range piece) { drop_watch(*queue, piece); });
+  queue->watched.for_each_overlap(kAllAddresses, [&](Range piece) { drop_watch(*queue, piece, SIZE_MAX); });
+  queue->changed.clear();
   queues_.erase(queues_.iterator_to(*queue));
   unlocked_.counters.free(*queue->counter);
+  if (queues_.empty()) mappings_.close();
 }
 
 const Refusal* Dispatcher::watch(EventQueue& queue, Range range, Backing allowed) noexcept {
   for (EventSource* source : queue.sources) {
     if (const Refusal* refusal = source->prepare()) return refusal;
   }
-  const std::lock_guard locked(lock_);
+  Lock lock(lock_);
   catch_up();
+  if (raw_discards_.overlap(range)) {
+    raw_discards_.await_unlocking(lock, range);
+    catch_up();
+    if (raw_discards_.overlap(range)) return &kChanging;
+  }
   // A hook that is not in this snapshot has finished, or will deliver its change after we unlock.
   const InFlight::Snapshot changing(unlocked_.in_flight);
   if (changing.overlaps(range)) return &kChanging;
   for (Range left = range; (left.begin = queue.watched.first_gap(left)) < left.end;) {
-    if (const Refusal* refusal = watch_mapping(queue, left.begin, range, allowed, changing)) return refusal;
-    if (queue.watched.first_gap(left) == left.begin) return &kNoMemory;
+    if (const Refusal* refusal = watch_mapping(queue, left, allowed, changing)) return refusal;
   }
+  const Probing before = probing();
+  exposure_.note_watch(range);
+  if (probing() != before) increment_all_counters();
   return nullptr;
 }
 
-// Watching part of a mapping would split it, and the program's own mremap would then fail.
-const Refusal* Dispatcher::watch_mapping(EventQueue& queue, uintptr_t address, Range request, Backing allowed,
+// Watches the mapping in which `wanted` begins. Watching only a part would split the mapping, and the
+// program's own mremap would then fail.
+const Refusal* Dispatcher::watch_mapping(EventQueue& queue, Range wanted, Backing allowed,
                                          const InFlight::Snapshot& changing) noexcept {
-  std::optional<Mapping> mapping = mappings_->at_or_after(address);
-  if (const Refusal* refusal = check(mapping, address, allowed)) return refusal;
-  Range whole = mapping->range;
-  if (needs_watches(queue) && !mappings_->room_for_a_watch()) return &kTooManyWatches;
-  for (EventSource* source : queue.sources) {
-    if (const Refusal* refusal = source->watch(whole)) return refusal;
+  std::optional<Mapping> mapping = mappings_.covering(wanted);
+  if (const Refusal* refusal = check(mapping, allowed)) return refusal;
+  if (mapping->protection && !is_accessible(*mapping, wanted.begin)) return &kSpecial;
+  Range whole = changing.unchanging_part(mapping->range, wanted.begin);
+  if (queue.needs_watches()) {
+    if (!mappings_.room_for_a_watch()) return &kTooManyWatches;
+    for (EventSource* source : queue.sources) {
+      if (const Refusal* refusal = source->watch(whole)) return refusal;
+    }
+    if (!wanted.contains(whole)) {
+      // Beyond the caller's own pages, a raw call may have unmapped a part just before the watch.
+      mapping = mappings_.covering({wanted.begin, whole.end});
+      if (const Refusal* refusal = check(mapping, allowed)) return refusal;
+      whole = whole.intersection(mapping->range);
+    }
   }
-  if (needs_watches(queue) && !request.contains(whole)) {
-    // Beyond the caller's own pages, another thread may have unmapped a part just before the watch.
-    mapping = mappings_->at_or_after(address);
-    if (const Refusal* refusal = check(mapping, address, allowed)) return refusal;
-    whole = whole.intersection(mapping->range);
-  }
-  changing.for_each_overlap(whole, [&](Range other) {
-    whole = other.begin > address ? Range{whole.begin, std::min(whole.end, other.begin)}
-                                  : Range{std::max(whole.begin, other.end), whole.end};
-  });
-  queue.watched.insert(whole);
-  return nullptr;
+  // Only now is it safe to touch the page, which might have been another userfaultfd's to fill.
+  if (!is_accessible(*mapping, wanted.begin)) return &kSpecial;
+  return queue.watched.replace(whole) ? nullptr : &kNoMemory;
 }
 
+// Truncating a loaded object would crash the program anyway, so its data counts as private.
+const Refusal* Dispatcher::check(const std::optional<Mapping>& mapping, Backing allowed) noexcept {
+  if (!mapping) return &kUnmapped;
+  if (mapping->backing == Backing::special) return &kSpecial;
+  return mapping->backing <= allowed || mappings_.is_of_loaded_object(*mapping) ? nullptr : &kShared;
+}
+
+// A larger mapping stays watched until it is unmapped, or until the range is all of it.
 void Dispatcher::unwatch(EventQueue& queue, Range range, const Subscriber& subscriber) noexcept {
-  const std::lock_guard locked(lock_);
+  const size_t largest = range == kAllAddresses ? kCheapToUnwatch : std::max(kCheapToUnwatch, range.size());
+  const Lock lock(lock_);
   catch_up();
   queue.watched.for_each_overlap(range, [&](Range piece) {
-    if (!subscriber.needs(piece)) drop_watch(queue, piece);
+    if (piece.size() <= largest && !subscriber.needs(piece)) drop_watch(queue, piece, largest);
   });
 }
 
 // A source's watch ends by whole mappings as they are now: one may have grown, or joined another.
-void Dispatcher::drop_watch(EventQueue& queue, Range piece) noexcept {
+void Dispatcher::drop_watch(EventQueue& queue, Range piece, size_t largest) noexcept {
   queue.watched.erase(piece);
-  while (needs_watches(queue) && !piece.empty()) {
-    const std::optional<Mapping> mapping = mappings_->at_or_after(piece.begin);
-    if (!mapping || !mapping->range.overlaps(piece)) return;
+  while (queue.needs_watches() && !piece.empty()) {
+    const std::optional<Mapping> mapping = mappings_.covering(piece);
+    if (!mapping) return;
     for (EventSource* source : queue.sources) {
       const auto relies_on_it = [&](const EventQueue& other) {
         return other.uses(source) && other.watched.overlaps(mapping->range);
       };
-      if (source->needs_watches() && std::none_of(queues_.begin(), queues_.end(), relies_on_it))
+      if (mapping->range.size() <= largest && std::none_of(queues_.begin(), queues_.end(), relies_on_it))
         source->unwatch(mapping->range);
     }
     piece.begin = mapping->range.end;
   }
 }
 
-ChangeList& Dispatcher::take_changes(EventQueue& queue) noexcept {
-  queue.counter->clear_eventfd();
-  const std::lock_guard locked(lock_);
-  catch_up();
-  return queue.lists[std::exchange(queue.filling, 1 - queue.filling)];
+void Dispatcher::drain(EventQueue& queue, Subscriber& subscriber) noexcept {
+  std::array<Range, 32> batch;
+  uintptr_t cursor = 0;
+  for (size_t taken = batch.size(); taken == batch.size();) {
+    {
+      const Lock lock(lock_);
+      if (cursor == 0) catch_up();
+      taken = queue.changed.take(cursor, batch);
+    }
+    for (const Range range : std::span(batch).first(taken)) subscriber.on_change(range);
+  }
 }
 
-InFlight::Ticket Dispatcher::begin_change(Change change) noexcept {
-  if (inherited()) return 0;
-  const InFlight::Ticket ticket = unlocked_.in_flight.enter(change);
-  if (!lock_.try_lock_patiently()) {
-    post(change);
-    return ticket;
-  }
-  const std::lock_guard locked(lock_, std::adopt_lock);
+bool Dispatcher::exposed(Range range) noexcept {
+  const Lock lock(lock_);
+  return exposure_.exposed(range);
+}
+
+Dispatcher::Lock Dispatcher::lock_for_hook() noexcept {
+  if (!lock_.try_lock_patiently()) return {};
   catch_up();
-  // Once unwatched, the call need not wait for an event to be read, and mremap finds its mapping whole.
-  for (const EventQueue& queue : queues_) {
-    if (change.effect != Effect::unmap) break;
-    queue.watched.for_each_overlap(change.range, [&](Range piece) {
-      for (EventSource* source : queue.sources) source->unwatch(piece.intersection(change.range));
-    });
-  }
+  return {lock_, std::adopt_lock};
+}
+
+// With the range unwatched, the call does not wait for the reader, and mremap finds its mapping whole.
+void Dispatcher::before_change(const Change& change) noexcept {
+  const Lock lock = lock_for_hook();
+  if (!lock) return post(change);
+  for (EventSource* source : sources_) source->unwatch(change.range);
   deliver(change);
-  return ticket;
 }
 
-void Dispatcher::end_change(InFlight::Ticket ticket) noexcept {
-  if (!inherited()) unlocked_.in_flight.leave(ticket);
+void Dispatcher::end_call(InFlight::Ticket ticket, const Change& change, bool still_mapped) noexcept {
+  const Lock lock = still_mapped ? lock_for_hook() : Lock();
+  if (!lock && change.effect == Effect::discard) post({change.range, Effect::unknown});
+  unlocked_.in_flight.leave(ticket);
+  if (!lock) return;
+  for (EventQueue& queue : queues_) {
+    if (change.effect == Effect::discard) watch_again(queue, change.range);
+  }
+  keep_joined(change.range);
 }
 
-void Dispatcher::post(Change change) noexcept {
-  if (inherited()) return;
+// What cannot be watched again leaves the queue's watched ranges.
+void Dispatcher::watch_again(EventQueue& queue, Range discarded) noexcept {
+  const InFlight::Snapshot changing(unlocked_.in_flight);
+  queue.watched.for_each_overlap(discarded, [&](Range piece) {
+    piece = piece.intersection(discarded);
+    const auto refuses = [&](EventSource* source) { return source->watch(piece) != nullptr; };
+    if (changing.overlaps(piece) || std::ranges::any_of(queue.sources, refuses))
+      queue.receive({piece, Effect::unknown});
+  });
+}
+
+// Whatever had the range is gone. If that is news, a raw unmap has freed it and is yet to be reported.
+void Dispatcher::after_map(Range range, bool rounded_up) noexcept {
+  const Lock lock = lock_for_hook();
+  if (!lock) return post({{range.begin, rounded_up ? UINTPTR_MAX : range.end}, Effect::unmap});
+  if (const std::optional<Mapping> mapping = rounded_up ? mappings_.covering(range) : std::nullopt)
+    range = range.hull(mapping->range);
+  for (const EventSource* source : sources_) source->await_unmap_of(range);
+  catch_up();
+  deliver({range, Effect::unmap});
+  exposure_.note_hooked_map(range);
+  keep_joined(range);
+}
+
+void Dispatcher::before_protect(Range range) noexcept {
+  if (const Lock lock = lock_for_hook()) keep_joined(range);
+}
+
+void Dispatcher::keep_joined(Range range) noexcept {
+  for (EventSource* source : sources_) source->keep_joined(range, mappings_, unlocked_.in_flight);
+}
+
+void Dispatcher::post(const Change& change) noexcept {
   post_counted(change);
   increment_all_counters();
 }
 
-void Dispatcher::try_empty_inbox() noexcept {
-  if (const std::unique_lock locked(lock_, std::try_to_lock); locked)
-    unlocked_.inbox.drain([this](Change change) { deliver(change); });
+void Dispatcher::empty_inbox() noexcept {
+  if (!(unlocked_.inbox.half_full() ? lock_.try_lock_patiently() : lock_.try_lock())) return;
+  const Lock lock(lock_, std::adopt_lock);
+  unlocked_.inbox.drain([this](const Change& change) { deliver(change); });
+}
+
+void Dispatcher::set_hooks_reporting(bool reporting, std::span<const Range> safe) noexcept {
+  const Lock lock(lock_);
+  catch_up();
+  exposure_.set_hooks_reporting(reporting);
+  for (const Range range : safe) exposure_.note_hooked_map(range);
+}
+
+void Dispatcher::probe_always() noexcept {
+  const Lock lock(lock_);
+  exposure_.raise(Probing::always);
+  increment_all_counters();
+}
+
+void Dispatcher::end_watches(EventSource& source) noexcept {
+  const Lock lock(lock_);
+  catch_up();
+  source.unwatch(kAllAddresses);
+  for (EventQueue& queue : queues_) {
+    if (queue.uses(&source)) queue.receive({kAllAddresses, Effect::unknown});
+  }
+  if (!queues_.empty()) mappings_.open();  // a program that took one descriptor may have taken this one too
 }
 
 // Delivers every change that has moved a counter so far.
 void Dispatcher::catch_up() noexcept {
   for (const EventSource* source : sources_) source->await_counted_changes();
-  unlocked_.inbox.drain([this](Change change) { deliver(change); });
+  unlocked_.inbox.drain([this](const Change& change) { deliver(change); });
 }
 
-void Dispatcher::deliver(Change change) noexcept {
-  for (EventQueue& queue : queues_) {
-    if (!queue.watched.overlaps(change.range)) continue;
-    queue.lists[queue.filling].push(change.range);
-    queue.counter->increment();
-    if (change.effect == Effect::unmap) queue.watched.erase(change.range);
-  }
+void Dispatcher::deliver(const Change& change) noexcept {
+  exposure_.note(change);
+  if (change.raw && (change.effect == Effect::discard || change.effect == Effect::unknown))
+    raw_discards_.add(change.range);
+  for (EventSource* source : sources_) source->note(change);
+  for (EventQueue& queue : queues_) queue.receive(change);
 }
 
 }  // namespace pindown::detail

@@ -4,18 +4,18 @@
 
 #include <boost/intrusive/list.hpp>
 #include <memory>
-#include <optional>
 
 #include "notify/counter_table.hpp"
 #include "notify/event_queue.hpp"
-#include "notify/in_flight.hpp"
+#include "notify/exposure.hpp"
 #include "notify/inbox.hpp"
 #include "notify/mappings.hpp"
+#include "notify/raw_discards.hpp"
 #include "notify/subscriber.hpp"
 
 namespace pindown::detail {
 
-// Thread-safe. What the event sources call is also safe beneath malloc and in a signal handler.
+// Thread-safe. What the hooks and the reader call is also safe beneath malloc and in a signal handler.
 class Dispatcher {
  public:
   Dispatcher();
@@ -23,10 +23,10 @@ class Dispatcher {
   Dispatcher& operator=(const Dispatcher&) = delete;
   ~Dispatcher();
 
-  // True in a forked child, however it was made. Every counter then reads 0, and changes are ignored.
+  // True in a forked child, however it was made. Every counter then reads 0, and no other call is allowed.
   [[nodiscard]] bool inherited() const noexcept { return !unlocked_.alive; }
   // For a forked child, which must not hold its parent's descriptors.
-  void close_descriptors() noexcept;
+  void close_descriptors() noexcept { mappings_.close_descriptor(); }
 
   // For subscribers.
 
@@ -35,28 +35,46 @@ class Dispatcher {
   void close_queue(std::unique_ptr<EventQueue> queue) noexcept;
   // `allowed` is the least private kind of mapping that may be watched. Null on success.
   const Refusal* watch(EventQueue& queue, Range range, Backing allowed) noexcept;
-  // Stops watching the mappings in the range that the subscriber no longer needs.
+  // Stops watching the mappings in the range that the subscriber no longer needs, if that is cheap.
   void unwatch(EventQueue& queue, Range range, const Subscriber& subscriber) noexcept;
-  // The list is the caller's until its next call.
-  ChangeList& take_changes(EventQueue& queue) noexcept;
+  // Hands over every change that the counter had counted at the call. The subscriber runs without our lock.
+  void drain(EventQueue& queue, Subscriber& subscriber) noexcept;
+  // Both are for subscribers that have the hooks and the userfaultfd. The counters move when this changes.
+  [[nodiscard]] Probing probing() const noexcept { return exposure_.probing(); }
+  [[nodiscard]] bool exposed(Range range) noexcept;
 
-  // For a source that runs before the change, on the thread that makes it.
+  // For the hooks, which run on the thread that makes the call.
 
-  InFlight::Ticket begin_change(Change change) noexcept;
-  void end_change(InFlight::Ticket ticket) noexcept;
+  // No watch begins in the range until the ticket comes back.
+  InFlight::Ticket begin_call(Range range) noexcept { return unlocked_.in_flight.enter(range); }
+  void before_change(const Change& change) noexcept;
+  // `change` covers all that the call announced.
+  void end_call(InFlight::Ticket ticket, const Change& change, bool still_mapped) noexcept;
+  // With `rounded_up`, the kernel may have mapped more, to fill a huge page.
+  void after_map(Range range, bool rounded_up) noexcept;
+  void before_protect(Range range) noexcept;
 
   // For a source that may not wait for the lock.
 
   // Queues the change and then moves every counter.
-  void post(Change change) noexcept;
+  void post(const Change& change) noexcept;
   // The two halves of post, for a source that must move the counters before it can read the change.
   void increment_all_counters() noexcept { unlocked_.counters.increment_all(); }
-  void post_counted(Change change) noexcept { unlocked_.inbox.push(change); }
-  // Keeps the inbox from filling, unless another thread has the lock.
-  void try_empty_inbox() noexcept;
+  void post_counted(const Change& change) noexcept { unlocked_.inbox.push(change); }
+  // Keeps the inbox from filling. It waits for the lock only if the inbox is close to that.
+  void empty_inbox() noexcept;
   [[nodiscard]] const InFlight& in_flight() const noexcept { return unlocked_.in_flight; }
 
+  // For a source that starts or stops.
+
+  // `safe` is older memory that counts as made through a hook.
+  void set_hooks_reporting(bool reporting, std::span<const Range> safe = {}) noexcept;
+  void probe_always() noexcept;
+  // Ends the source's watches. To the queues that rely on it, everything has changed.
+  void end_watches(EventSource& source) noexcept;
+
  private:
+  using Lock = std::unique_lock<SpinLock>;
   // What is used without the lock. A forked child finds it zeroed.
   struct Unlocked {
     std::atomic<bool> alive;
@@ -65,20 +83,28 @@ class Dispatcher {
     CounterTable counters;
   };
 
+  // The result may not own the lock.
+  Lock lock_for_hook() noexcept;
+
   // These need the lock.
   void catch_up() noexcept;
-  void deliver(Change change) noexcept;
-  const Refusal* watch_mapping(EventQueue& queue, uintptr_t address, Range request, Backing allowed,
+  void deliver(const Change& change) noexcept;
+  const Refusal* watch_mapping(EventQueue& queue, Range wanted, Backing allowed,
                                const InFlight::Snapshot& changing) noexcept;
-  void drop_watch(EventQueue& queue, Range piece) noexcept;
+  const Refusal* check(const std::optional<Mapping>& mapping, Backing allowed) noexcept;
+  void drop_watch(EventQueue& queue, Range piece, size_t largest) noexcept;
+  void watch_again(EventQueue& queue, Range discarded) noexcept;
+  void keep_joined(Range range) noexcept;
 
   Arena arena_;
   Unlocked& unlocked_;
 
   SpinLock lock_;         // never held around malloc, a backend, or a call that a hook would see
   EventSources sources_;  // of every queue so far
-  std::optional<Mappings> mappings_;
+  Mappings mappings_;
   Pool<RangeSet::Piece> pieces_{arena_};
+  Exposure exposure_{pieces_};
+  RawDiscards raw_discards_{pieces_};
   boost::intrusive::list<EventQueue> queues_;
 };
 

@@ -1,6 +1,8 @@
 #include "notify/entry_patch.hpp"
 
+#include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <cstring>
 
@@ -35,8 +37,15 @@ uint64_t near_jump(uintptr_t from, uintptr_t to) {
 // The jump is five bytes long, and a thread may be stopped at a second instruction within them, as in
 // glibc's mmap. If the distance ends in the bytes that are there already, that instruction survives.
 uintptr_t best_island(uintptr_t site) {
-  const auto distance = static_cast<int32_t>(code_at<uint32_t>(site + 1) | 0xffff);
-  return distance < 0 ? site + 5 + distance : site;
+  const uintptr_t island = site + 5 + static_cast<int32_t>(code_at<uint32_t>(site + 1) | 0xffff);
+  if (island < site) return island;
+  // A page above libc must leave the stack room to grow, even if its limit is raised later.
+  constexpr uintptr_t kSpare = uintptr_t{1} << 30;
+  rlimit stack_limit{};
+  getrlimit(RLIMIT_STACK, &stack_limit);
+  const uintptr_t stack = getauxval(AT_RANDOM);
+  const uintptr_t room = std::min<uintptr_t>(stack_limit.rlim_cur, stack / 2) + kSpare;
+  return island > stack || stack - island > room ? island : site;
 }
 
 // The jumps that UCX, Open MPI, libfabric and another copy of pindown write.
@@ -63,17 +72,20 @@ uint32_t near_jump(uintptr_t from, uintptr_t to) { return 0x14000000 | (((to - f
 
 uintptr_t best_island(uintptr_t site) { return site; }
 
-// A direct branch, or four moves and a branch through their register.
+// A direct branch, or a branch through a register that one load or four moves have filled.
 uintptr_t jump_target(uintptr_t at) {
   const auto first = code_at<uint32_t>(at);
   if (first >> 26 == 5) return at + (static_cast<int32_t>(first << 6) >> 4);
+  const uint32_t branch_through_it = 0xd61f0000 | (first & 31) << 5;
+  if ((first & ~31U) == 0x58000040 && code_at<uint32_t>(at + 4) == branch_through_it)  // ldr xN, .+8
+    return code_at<uintptr_t>(at + 8);
   uintptr_t target = 0;
   for (int i = 0; i < 4; ++i) {
     const auto move = code_at<uint32_t>(at + 4 * i);
     if ((move & 0xdf800000) != 0xd2800000) return 0;
     target |= uintptr_t{(move >> 5) & 0xffff} << (((move >> 21) & 3) * 16);
   }
-  return (code_at<uint32_t>(at + 16) & 0xfffffc1f) == 0xd61f0000 ? target : 0;
+  return code_at<uint32_t>(at + 16) == branch_through_it ? target : 0;
 }
 
 #endif
@@ -108,7 +120,8 @@ bool claim_page(uintptr_t at) {
 uintptr_t claim_page_near(uintptr_t site) {
   constexpr uintptr_t kStep = 64 << 10;
   const uintptr_t best = pages_of(best_island(site), 1).begin;
-  if (best > kStep && site - best < kReach - kStep && claim_page(best)) return best;
+  if (best > kStep && std::max(site, best) - std::min(site, best) < kReach - kStep && claim_page(best))
+    return best;
   const uintptr_t own = pages_of(site, 1).begin;
   for (uintptr_t distance = kStep; distance < kReach - kStep; distance += kStep) {
     if (distance + kStep < own && claim_page(own - distance)) return own - distance;
@@ -134,11 +147,14 @@ void EntryPatch::apply(void* function, void* target) {
   if (site % sizeof(Word) != 0) fail(EOPNOTSUPP, "cannot patch libc: a function's entry is not aligned");
   const uintptr_t island = make_island(site, target);
   protect(site, PROT_READ | PROT_WRITE | PROT_EXEC);
-  displaced_ = reinterpret_cast<void*>(jump_target(site));
   write_code(site, near_jump(site, island));
   flush_instructions(site, sizeof(Word));
   // The patch is in force, so it is too late to fail.
   raw_syscall(SYS_mprotect, pages_of(site, 1).begin, page_size(), PROT_READ | PROT_EXEC);
+}
+
+void* EntryPatch::destination(void* function) noexcept {
+  return reinterpret_cast<void*>(jump_target(patch_site(reinterpret_cast<uintptr_t>(function))));
 }
 
 EntryPatch::Word EntryPatch::first_word(void* function) noexcept {
@@ -149,6 +165,8 @@ EntryPatch::Word EntryPatch::first_word(void* function) noexcept {
 #else
 
 void EntryPatch::apply(void*, void*) { fail(EOPNOTSUPP, "entry hooks exist only for x86-64 and aarch64"); }
+
+void* EntryPatch::destination(void*) noexcept { return nullptr; }
 
 EntryPatch::Word EntryPatch::first_word(void*) noexcept { return 1; }
 

@@ -5,8 +5,7 @@
 
 namespace pindown::detail {
 
-class EntryPatch {
- public:
+struct EntryPatch {
 #if defined(__x86_64__)
   using Word = uint64_t;
 #else
@@ -14,15 +13,12 @@ class EntryPatch {
 #endif
 
   // Sends every call of `function` to `target`, or throws.
-  void apply(void* function, void* target);
-  // Where another library's patch led before ours, or null. The target must end by calling it.
-  [[nodiscard]] void* displaced() const { return displaced_; }
-
+  static void apply(void* function, void* target);
+  // Where the function's present patch leads, or null if it has none of a kind that we know. Whoever patches
+  // over that must end by calling it.
+  static void* destination(void* function) noexcept;
   // The code that a patch replaces, as it is now.
   static Word first_word(void* function) noexcept;
-
- private:
-  void* displaced_ = nullptr;
 };
 
 }  // namespace pindown::detail

@@ -3,25 +3,35 @@
 
 #include <boost/intrusive/list_hook.hpp>
 
+#include "notify/change.hpp"
 #include "notify/change_counter.hpp"
-#include "notify/change_list.hpp"
+#include "notify/changed_ranges.hpp"
 #include "notify/event_source.hpp"
-#include "notify/range_set.hpp"
 
 namespace pindown::detail {
 
 struct EventQueue : boost::intrusive::list_base_hook<> {
-  EventQueue(Pool<RangeSet::Piece>& pool, const EventSources& wanted) : watched(pool), sources(wanted) {}
+  EventQueue(Pool<RangeSet::Piece>& pool, const EventSources& wanted)
+      : watched(pool), changed(pool), sources(wanted) {}
 
   [[nodiscard]] bool uses(const EventSource* source) const {
     return std::ranges::count(sources, source) != 0;
   }
+  [[nodiscard]] bool needs_watches() const {
+    return std::ranges::any_of(sources, &EventSource::needs_watches);
+  }
+
+  // Whatever leaves `watched` counts as changed, so a watch is never forgotten with its regions alive.
+  void receive(const Change& change) noexcept {
+    if (!watched.overlaps(change.range)) return;
+    changed.add(change.effect == Effect::discard ? change.range : watched.erase_at_least(change.range));
+    counter->increment();
+  }
 
   RangeSet watched;  // whole mappings as they were when watched, less what has been unmapped since
+  ChangedRanges changed;
   const EventSources sources;
   ChangeCounter* counter = nullptr;
-  std::array<ChangeList, 2> lists;  // one fills while the subscriber reads the other
-  size_t filling = 0;
 };
 
 }  // namespace pindown::detail

@@ -3,24 +3,40 @@
 
 #include <boost/container/static_vector.hpp>
 
+#include "notify/in_flight.hpp"
 #include "notify/refusal.hpp"
 
 namespace pindown::detail {
 
+class Mappings;
+
 // The defaults suit a source that sees every mapping unasked, and reports each change before it is made.
 class EventSource {
  public:
+  // A source runs while it has users. The first call throws if it cannot start.
+  virtual void add_user() {}
+  virtual void remove_user() noexcept {}
+
   // Called before each watch, without the dispatcher's lock. Null if the source works.
   [[nodiscard]] virtual const Refusal* prepare() noexcept { return nullptr; }
-
   // Whether the source must be told which mappings to report on.
   [[nodiscard]] virtual bool needs_watches() const noexcept { return false; }
-  // These two run under the dispatcher's lock, so they may not allocate or make a call that a hook sees.
+
+  // The rest runs under the dispatcher's lock, so it may not allocate or make a call that a hook sees.
+
   [[nodiscard]] virtual const Refusal* watch(Range /*mapping*/) noexcept { return nullptr; }
-  virtual void unwatch(Range /*mapping*/) noexcept {}
+  // Ends whatever watches the source has in the range.
+  virtual void unwatch(Range /*range*/) noexcept {}
+  // The program is making or changing the mappings in the range. If the source's watches would keep those
+  // from joining their neighbours, it puts that right.
+  virtual void keep_joined(Range /*range*/, Mappings& /*mappings*/, const InFlight& /*in_flight*/) noexcept {}
+  // Hears of every change that the dispatcher delivers, from any source.
+  virtual void note(const Change& /*change*/) noexcept {}
 
   // Waits until each change for which the source has moved the counters is in the dispatcher's inbox.
   virtual void await_counted_changes() const noexcept {}
+  // A new mapping has the range. If the source has yet to count the end of the old one, it waits for that.
+  virtual void await_unmap_of(Range /*range*/) const noexcept {}
 
  protected:
   ~EventSource() = default;

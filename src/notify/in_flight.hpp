@@ -9,8 +9,8 @@ class InFlight {
  public:
   using Ticket = ChangeSlots::Mask;
 
-  Ticket enter(Change change) noexcept {
-    const Ticket ticket = slots_.put(change);
+  Ticket enter(Range range) noexcept {
+    const Ticket ticket = slots_.put({range});
     if (ticket == 0) ++unlisted_;
     return ticket;
   }
@@ -26,22 +26,22 @@ class InFlight {
    public:
     explicit Snapshot(const InFlight& in_flight) noexcept {
       const auto add = [this](Range range) { ends_[size_++] = {range.begin, range.end}; };
-      in_flight.slots_.for_each([&](Change change) {
+      in_flight.slots_.for_each([&](const Change& change) {
         if (!change.range.empty()) add(change.range);
       });
       if (in_flight.unlisted_.load() != 0) add(kAllAddresses);
     }
-    template <typename Visit>
-    void for_each_overlap(Range range, Visit visit) const {
+    // The part of the range around the address that no call is changing. Empty if one has the address.
+    [[nodiscard]] Range unchanging_part(Range range, uintptr_t address) const noexcept {
       for (size_t i = 0; i < size_; ++i) {
-        const Range changing{ends_[i][0], ends_[i][1]};
-        if (changing.overlaps(range)) visit(changing);
+        const auto [begin, end] = ends_[i];
+        if (begin <= address && address < end) return {};
+        range = range.intersection(begin > address ? Range{0, begin} : Range{end, UINTPTR_MAX});
       }
+      return range;
     }
     [[nodiscard]] bool overlaps(Range range) const noexcept {
-      bool found = false;
-      for_each_overlap(range, [&](Range) { found = true; });
-      return found;
+      return unchanging_part(range, range.begin) != range;
     }
 
    private:

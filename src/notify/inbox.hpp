@@ -8,18 +8,20 @@ namespace pindown::detail {
 // Changes that find no free slot widen one coarse range, so none is lost.
 class Inbox {
  public:
-  void push(Change change) noexcept {
+  void push(const Change& change) noexcept {
     if (slots_.put(change) != 0) return;
     uint64_t packed = overflow_.load();
     while (!overflow_.compare_exchange_weak(packed, pack(unpack(packed).hull(change.range)))) {
     }
   }
 
+  [[nodiscard]] bool half_full() const noexcept { return slots_.size() >= ChangeSlots::kSlots / 2; }
+
   // Not thread-safe, but it may run beside push.
   template <typename Visit>
   void drain(Visit visit) {
     if (const ChangeSlots::Mask visited = slots_.for_each(visit)) slots_.clear(visited);
-    if (overflow_.load() != 0) visit(Change{unpack(overflow_.exchange(0)), Effect::unmap});
+    if (overflow_.load() != 0) visit(Change{unpack(overflow_.exchange(0)), Effect::unknown, true});
   }
 
  private:

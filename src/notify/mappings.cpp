@@ -1,15 +1,19 @@
 #include "notify/mappings.hpp"
 
-#include <fcntl.h>
+#include <elf.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 
 #include <charconv>
-#include <fstream>
-
-#include "base/error.hpp"
+#include <cstring>
 
 namespace pindown::detail {
 namespace {
+
+using Result = MappingFinder::Result;
+
+// The process's own list is empty once main has ended.
+constexpr const char* kListPath = "/proc/thread-self/maps";
 
 // The argument of PROCMAP_QUERY (Linux 6.11), which older headers lack.
 struct MapQuery {
@@ -19,49 +23,22 @@ struct MapQuery {
   uint64_t name, build_id;
 };
 constexpr unsigned long kMapQuery = _IOWR('f', 17, MapQuery);
-constexpr uint64_t kCoveringOrNext = 0x10;
-constexpr uint64_t kReadOrWrite = 0x03;
+constexpr uint64_t kProtection = PROT_READ | PROT_WRITE | PROT_EXEC;  // its bits are the same
 constexpr uint64_t kShared = 0x08;
 
-// GPU runtimes reserve the addresses of device memory with mappings that allow no access.
-Backing classify(bool accessible, bool shared, bool has_file, std::string_view name) {
-  if (!accessible) return Backing::special;
-  if (!has_file) return name.starts_with("[v") ? Backing::special : Backing::anonymous;
-  const bool zero = name == "/dev/zero" || name == "/dev/zero (deleted)";
-  if (zero || name == "/anon_hugepage (deleted)") return shared ? Backing::shared : Backing::anonymous;
-  const bool device =
-      name.starts_with("/dev/") && !name.starts_with("/dev/shm/") && !name.starts_with("/dev/hugepages/");
-  const bool on_file_system = name.starts_with('/') || name.starts_with("[anon_shmem:");
-  if (device || !on_file_system || name.starts_with("/SYSV") || name.starts_with("/sys/")) {
-    return Backing::special;
-  }
-  return shared ? Backing::shared : Backing::private_file;
-}
-
-std::string_view next_field(std::string_view& line) {
-  const std::string_view field = line.substr(0, line.find(' '));
-  line.remove_prefix(std::min(line.find_first_not_of(' ', field.size()), line.size()));
-  return field;
-}
-
-bool parse_hex(std::string_view text, uintptr_t& value) {
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, 16);
-  return error == std::errc() && end == text.end();
-}
-
-// Calls `visit` with the start of each line until it returns false.
+// Calls `visit` with the start of each line until it returns false. False if there was nothing to read.
 template <typename Visit>
-void for_each_line(const Descriptor& file, Visit visit) {
+bool for_each_line(const Descriptor& file, Visit visit) {
   std::array<char, 1024> block{};  // small, because the kernel formats as much as is asked for
   std::array<char, 160> line{};    // enough of a path to classify it
   size_t used = 0;
-  for (long offset = 0;;) {
-    const long got = raw_syscall(SYS_pread64, file.get(), block.data(), block.size(), offset);
-    if (got <= 0) return;
+  for (long offset = 0, fd = file.get();;) {
+    const long got = raw_syscall(SYS_pread64, fd, block.data(), block.size(), offset);
+    if (got <= 0) return offset != 0;
     offset += got;
     for (const char letter : std::string_view(block.data(), got)) {
       if (letter == '\n') {
-        if (!visit(std::string_view(line.data(), std::exchange(used, 0)))) return;
+        if (!visit(std::string_view(line.data(), std::exchange(used, 0)))) return true;
       } else if (used < line.size()) {
         line[used++] = letter;
       }
@@ -69,65 +46,117 @@ void for_each_line(const Descriptor& file, Visit visit) {
   }
 }
 
+size_t max_map_count() {
+  size_t most = 65530;  // the kernel's default
+  for_each_line(open_to_read("/proc/sys/vm/max_map_count"), [&](std::string_view line) {
+    std::from_chars(line.begin(), line.end(), most);
+    return false;
+  });
+  return most;
+}
+
 }  // namespace
 
-std::optional<Mapping> parse_maps_line(std::string_view line) noexcept {
-  const std::string_view addresses = next_field(line);
-  const std::string_view permissions = next_field(line);
-  next_field(line);  // offset
-  const std::string_view device = next_field(line);
-  const std::string_view inode = next_field(line);
-  const size_t dash = addresses.find('-');
-  Range range;
-  if (dash == std::string_view::npos || !parse_hex(addresses.substr(0, dash), range.begin) ||
-      !parse_hex(addresses.substr(dash + 1), range.end) || range.empty() || permissions.size() != 4 ||
-      inode.empty()) {
-    return std::nullopt;
-  }
-  return Mapping{range, classify(!permissions.starts_with("--"), permissions[3] != 'p',
-                                 inode != "0" || device != "00:00", line)};
+int Mappings::open() noexcept {
+  if (list_.get() >= 0) return 0;
+  const long result = raw_syscall(SYS_openat, AT_FDCWD, kListPath, O_RDONLY | O_CLOEXEC);
+  list_ = Descriptor(result);
+  return result < 0 ? static_cast<int>(-result) : 0;
 }
 
-Mappings::Mappings() : maps_(open("/proc/self/maps", O_RDONLY | O_CLOEXEC)) {
-  if (!maps_) fail_errno(errno, "cannot open /proc/self/maps (mount /proc)");
-  constexpr size_t kKernelDefault = 65530;
-  if (!(std::ifstream("/proc/sys/vm/max_map_count") >> max_map_count_)) max_map_count_ = kKernelDefault;
+void Mappings::close() noexcept {
+  close_descriptor();
+  finder_.reset();
 }
 
-std::optional<Mapping> Mappings::at_or_after(uintptr_t address) noexcept {
-  if (can_query_) {
-    std::array<char, 256> name;
-    MapQuery query{};
-    query.size = sizeof(query);
-    query.flags = kCoveringOrNext;
-    query.address = address;
-    query.name = reinterpret_cast<uintptr_t>(name.data());
-    query.name_size = name.size();
-    const long result = maps_.ioctl(kMapQuery, &query);
-    if (result == 0) {
-      const bool has_file = query.inode != 0 || query.major != 0 || query.minor != 0;
-      const std::string_view text(name.data(), query.name_size > 0 ? query.name_size - 1 : 0);
-      return Mapping{{query.begin, query.end},
-                     classify((query.permissions & kReadOrWrite) != 0, (query.permissions & kShared) != 0,
-                              has_file, text)};
-    }
-    if (result == -ENOENT) return std::nullopt;
-    can_query_ = result == -ENAMETOOLONG;
-  }
+template <typename Visit>
+void Mappings::for_each_mapping(Visit visit) noexcept {
+  const auto visit_line = [&](std::string_view line) {
+    const std::optional<Mapping> mapping = parse_maps_line(line);
+    return !mapping || visit(*mapping);
+  };
+  // The open list reads as empty once the thread that opened it has ended.
+  if (!for_each_line(list_, visit_line)) for_each_line(open_to_read(kListPath), visit_line);
+}
+
+long Mappings::query(uintptr_t address, Mapping& found) noexcept {
+  if (!can_query_) return -ENOTTY;
+  std::array<char, 256> name;
+  MapQuery query{};
+  query.size = sizeof(query);
+  query.address = address;
+  query.name = reinterpret_cast<uintptr_t>(name.data());
+  query.name_size = name.size();
+  const long result = list_.ioctl(kMapQuery, &query);
+  can_query_ = result == 0 || result == -ENOENT || result == -ENAMETOOLONG || result == -EBADF;
+  if (result != 0) return result;
+  const Mapping::File file{uint64_t{query.major} << 32 | query.minor, query.inode};
+  const std::string_view text(name.data(), query.name_size > 0 ? query.name_size - 1 : 0);
+  found = {{query.begin, query.end},
+           classify((query.permissions & kShared) != 0, file != Mapping::File(), text),
+           static_cast<int>(query.permissions & kProtection),
+           file,
+           query.offset};
+  return 0;
+}
+
+Result Mappings::find(Range likely, Mapping& found) noexcept {
+  const long result = query(likely.begin, found);
+  if (result == -ENOENT) return Result::unmapped;
+  if (result == 0)
+    return found.backing == Backing::anonymous && found.file == Mapping::File() ? Result::anonymous
+                                                                                : Result::known_file;
+  if (!finder_) finder_.emplace();
+  return finder_->find(likely, found);
+}
+
+std::optional<Mapping> Mappings::search_list(uintptr_t address) noexcept {
   std::optional<Mapping> found;
-  for_each_line(maps_, [&](std::string_view line) {
-    found = parse_maps_line(line);
-    if (found && found->range.end <= address) found.reset();
-    return !found;
+  for_each_mapping([&](const Mapping& mapping) {
+    if (mapping.range.begin <= address && address < mapping.range.end) found = mapping;
+    return mapping.range.end <= address;
   });
   return found;
+}
+
+std::optional<Mapping> Mappings::covering(Range likely) noexcept {
+  Mapping found;
+  const Result result = find(likely, found);
+  if (result == Result::unmapped) return std::nullopt;
+  return result == Result::anonymous || result == Result::known_file ? found : search_list(likely.begin);
+}
+
+Range Mappings::anonymous_mapping(Range likely) noexcept {
+  Mapping found;
+  const Result result = find(likely, found);
+  if (result != Result::unknown) return result == Result::anonymous ? found.range : Range();
+  found = search_list(likely.begin).value_or(Mapping());
+  return found.backing == Backing::anonymous && found.file == Mapping::File() ? found.range : Range();
+}
+
+// The loader maps an object's ELF header and its code, both privately and read-only.
+bool Mappings::is_of_loaded_object(const Mapping& mapping) noexcept {
+  if (mapping.backing != Backing::private_file || mapping.file == last_plain_file_) return false;
+  bool header = false;
+  bool code = false;
+  for_each_mapping([&](const Mapping& other) {
+    if (other.file != mapping.file || other.backing != Backing::private_file) return true;
+    code = code || other.protection == (PROT_READ | PROT_EXEC);
+    std::array<char, SELFMAG> magic{};
+    header = header || (other.offset == 0 && copy_if_readable(other.range.begin, magic) &&
+                        std::memcmp(magic.data(), ELFMAG, SELFMAG) == 0);
+    return !(header && code);
+  });
+  if (!(header && code)) last_plain_file_ = mapping.file;
+  return header && code;
 }
 
 bool Mappings::room_for_a_watch() noexcept {
   if (--watches_before_recount_ == 0) {
     size_t count = 0;
-    for_each_line(maps_, [&](std::string_view) { return ++count != 0; });
-    const size_t room = max_map_count_ / 2 - std::min(count, max_map_count_ / 2);
+    for_each_mapping([&](const Mapping&) { return ++count != 0; });
+    const size_t most = max_map_count() / 2;
+    const size_t room = most - std::min(count, most);
     crowded_ = room == 0;
     watches_before_recount_ = std::max(room / 2, kLeastWatchesBetweenCounts);
   }

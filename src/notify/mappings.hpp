@@ -1,49 +1,45 @@
-// What the kernel says of this process's mappings. Only the constructor allocates.
+// What the kernel says of this process's mappings. Nothing here allocates, or takes a lock of the loader's.
 #pragma once
 
-#include <optional>
-#include <string_view>
-
-#include "base/range.hpp"
-#include "base/system.hpp"
+#include "base/descriptor.hpp"
+#include "notify/mapping_finder.hpp"
 
 namespace pindown::detail {
 
-enum class Backing : uint8_t {
-  anonymous,     // private, so only this process's own calls change it
-  private_file,  // truncation takes even the copied pages away
-  shared,        // other processes change it too
-  special,       // a device's, a System V segment, the kernel's own, or one that allows no access
-};
-
-struct Mapping {
-  Range range;
-  Backing backing = Backing::special;
-};
-
-// One line of /proc/self/maps, without its newline.
-std::optional<Mapping> parse_maps_line(std::string_view line) noexcept;
-
-// Not thread-safe.
+// Not thread-safe. Where a call takes a `likely` range, it asks about that range's first page, and is
+// quickest if the range is the whole mapping.
 class Mappings {
  public:
-  Mappings();
+  // Opens the list of mappings, unless it is open and the program has not taken it. Returns an errno, or 0.
+  int open() noexcept;
+  // Any thread may call this in a forked child, which must not hold its parent's list open.
+  void close_descriptor() noexcept { list_ = Descriptor(); }
+  void close() noexcept;
 
-  // The lowest mapping that ends above the address.
-  std::optional<Mapping> at_or_after(uintptr_t address) noexcept;
-  // The kernel does not join a new mapping to a watched neighbour, so watches can raise the number of
-  // mappings. They stop at half of vm.max_map_count, which leaves the rest to the program.
+  std::optional<Mapping> covering(Range likely) noexcept;
+  // Empty unless the mapping is private and has no file. Only those does the kernel join to one another.
+  Range anonymous_mapping(Range likely) noexcept;
+  // Whether the mapping's file is the program, or a library that it has loaded.
+  bool is_of_loaded_object(const Mapping& mapping) noexcept;
+  // Without hooks, watches can raise the number of mappings, as the kernel does not join a new one to a
+  // watched neighbour. Watches stop at half of vm.max_map_count, which leaves the rest to the program.
   [[nodiscard]] bool room_for_a_watch() noexcept;
-
-  // For a forked child, which must not hold its parent's list open.
-  void close() noexcept { maps_ = Descriptor(); }
 
  private:
   static constexpr size_t kLeastWatchesBetweenCounts = 1024;
 
-  Descriptor maps_;
+  // The ways to find a mapping, from the quickest. The first gives the kernel's result.
+  long query(uintptr_t address, Mapping& found) noexcept;
+  MappingFinder::Result find(Range likely, Mapping& found) noexcept;
+  std::optional<Mapping> search_list(uintptr_t address) noexcept;
+  // Calls `visit` with each mapping until it returns false.
+  template <typename Visit>
+  void for_each_mapping(Visit visit) noexcept;
+
+  Descriptor list_;
   bool can_query_ = true;
-  size_t max_map_count_ = 0;
+  std::optional<MappingFinder> finder_;
+  Mapping::File last_plain_file_;  // known not to be a loaded object's
   size_t watches_before_recount_ = kLeastWatchesBetweenCounts;
   bool crowded_ = false;
 };

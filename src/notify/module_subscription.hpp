@@ -1,7 +1,7 @@
 // A subscription to the kernel module: an open of /dev/pindown.
 #pragma once
 
-#include "base/system.hpp"
+#include "base/descriptor.hpp"
 #include "notify/subscription.hpp"
 
 namespace pindown::detail {
@@ -23,11 +23,11 @@ class ModuleSubscription final : public Subscription {
     void operator()(Counter* counter) const;
   };
 
+  long restarting_ioctl(unsigned long request, const void* argument) const noexcept;
+
+  // If the program takes this, the mapping keeps the watches alive, and the counter moving.
   Descriptor device_;
-  Descriptor::Identity identity_;
   std::unique_ptr<Counter, Unmap> counter_;
-  // A program may close our descriptor. The mapping keeps the watches alive, and the counter moving.
-  std::atomic<bool> lost_ = false;
 };
 
 }  // namespace pindown::detail

@@ -23,14 +23,8 @@ ProcessEvents& ProcessEvents::get() {
 void ProcessEvents::after_fork_in_child() {
   new (&start_mutex) std::mutex;
   if (current == nullptr) return;
-  if (current->userfaultfd_) current->userfaultfd_->close_descriptor();
+  current->userfaultfd_.close_descriptors();
   current->dispatcher_.close_descriptors();
-}
-
-UserfaultfdSource& ProcessEvents::userfaultfd() {
-  const std::lock_guard starting(start_mutex);
-  if (!userfaultfd_) userfaultfd_.emplace(dispatcher_, [this] { hooks_.note_unannounced_unmap(); });
-  return *userfaultfd_;
 }
 
 }  // namespace pindown::detail

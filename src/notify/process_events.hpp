@@ -1,4 +1,4 @@
-// The process's one dispatcher and its event sources, which start when a subscriber first needs them.
+// The process's one dispatcher and its event sources.
 #pragma once
 
 #include "notify/hook_source.hpp"
@@ -13,8 +13,7 @@ class ProcessEvents {
 
   Dispatcher& dispatcher() { return dispatcher_; }
   HookSource& hooks() { return hooks_; }
-  // Starts the source at the first call, or throws.
-  UserfaultfdSource& userfaultfd();
+  UserfaultfdSource& userfaultfd() { return userfaultfd_; }
 
  private:
   ProcessEvents() = default;
@@ -22,7 +21,7 @@ class ProcessEvents {
 
   Dispatcher dispatcher_;
   HookSource hooks_{dispatcher_};
-  std::optional<UserfaultfdSource> userfaultfd_;
+  UserfaultfdSource userfaultfd_{dispatcher_};
 };
 
 }  // namespace pindown::detail

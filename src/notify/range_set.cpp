@@ -2,36 +2,55 @@
 
 namespace pindown::detail {
 
-RangeSet::~RangeSet() {
-  pieces_.clear_and_dispose([this](Piece* piece) { pool_.give(piece); });
+bool RangeSet::add(Range range) noexcept {
+  const auto first = pieces_.lower_bound(range.begin);
+  if (first == pieces_.end() || first->range.begin > range.end) return replace(range);
+  for (auto next = std::next(first); next != pieces_.end() && next->range.begin <= range.end;) {
+    range = range.hull(next->range);
+    next = pieces_.erase_and_dispose(next, [this](Piece* piece) { pool_.give(piece); });
+  }
+  first->range = first->range.hull(range);
+  return true;
 }
 
-bool RangeSet::insert(Range range) noexcept {
+bool RangeSet::replace(Range range) noexcept {
   Piece* piece = pool_.take();
   if (piece == nullptr) return false;
-  erase(range);
+  if (!erase(range)) return pool_.give(piece), false;
   piece->range = range;
   pieces_.insert(*piece);
   return true;
 }
 
 bool RangeSet::erase(Range range) noexcept {
-  bool found = false;
   auto at = pieces_.upper_bound(range.begin);
-  while (at != pieces_.end() && at->range.begin < range.end) {
-    found = true;
+  while (!range.empty() && at != pieces_.end() && at->range.begin < range.end) {
     const Range below{at->range.begin, range.begin};
     const Range above{range.end, at->range.end};
-    if (!above.empty()) {
+    if (!below.empty() && !above.empty()) {
+      Piece* lower = pool_.take();
+      if (lower == nullptr) return false;
+      lower->range = below;
       at->range = above;
-      if (!below.empty()) insert(below);
+      pieces_.insert_before(at, *lower);
+    } else if (!above.empty()) {
+      at->range = above;
     } else if (!below.empty()) {
       (at++)->range = below;
     } else {
       at = pieces_.erase_and_dispose(at, [this](Piece* piece) { pool_.give(piece); });
     }
   }
-  return found;
+  return true;
+}
+
+Range RangeSet::erase_at_least(Range range) noexcept {
+  while (!erase(range)) range = first_overlap(range);
+  return range;
+}
+
+void RangeSet::clear() noexcept {
+  pieces_.clear_and_dispose([this](Piece* piece) { pool_.give(piece); });
 }
 
 Range RangeSet::first_overlap(Range range) const noexcept {

@@ -8,8 +8,7 @@
 
 namespace pindown::detail {
 
-// Neighbours are not joined, so that each piece stays within one mapping. When memory runs out the set
-// ends up smaller than asked, never larger.
+// A change that returns false has found no memory, and has left the set as it was.
 class RangeSet {
  public:
   struct Piece : boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> {
@@ -20,18 +19,26 @@ class RangeSet {
   explicit RangeSet(Pool<Piece>& pool) : pool_(pool) {}
   RangeSet(const RangeSet&) = delete;
   RangeSet& operator=(const RangeSet&) = delete;
-  ~RangeSet();
+  ~RangeSet() { clear(); }
 
-  // Replaces whatever overlaps the range.
-  bool insert(Range range) noexcept;
-  // Returns whether anything was there.
+  // Joins the range with the pieces that it overlaps or touches.
+  bool add(Range range) noexcept;
+  // Makes the range a piece of its own, in place of whatever overlaps it.
+  bool replace(Range range) noexcept;
   bool erase(Range range) noexcept;
+  // Never fails: with no memory to split a piece, it erases all of that piece. Returns what it erased.
+  Range erase_at_least(Range range) noexcept;
+  void clear() noexcept;
+  // The two must have the same pool.
+  void swap(RangeSet& other) noexcept { pieces_.swap(other.pieces_); }
 
+  [[nodiscard]] bool empty() const noexcept { return pieces_.empty(); }
   // The whole of the lowest piece that overlaps the range, or an empty range.
   [[nodiscard]] Range first_overlap(Range range) const noexcept;
   [[nodiscard]] bool overlaps(Range range) const noexcept { return !first_overlap(range).empty(); }
   // The lowest address in the range that the set lacks, or the range's end.
   [[nodiscard]] uintptr_t first_gap(Range range) const noexcept;
+  [[nodiscard]] bool contains(Range range) const noexcept { return first_gap(range) == range.end; }
 
   // The visitor may change the set.
   template <typename Visit>

@@ -19,7 +19,8 @@ inline constexpr Refusal kShared{EOPNOTSUPP,
 inline constexpr Refusal kChanging{EAGAIN, "the range was changing at that moment"};
 inline constexpr Refusal kUnwatchable{EBUSY,
                                       "the kernel will not watch the range; another userfaultfd may own it"};
-inline constexpr Refusal kTooManyWatches{ENOSPC, "the process is near its limit of mappings or watches"};
+inline constexpr Refusal kTooManyWatches{ENOSPC, "the process is near its limit of mappings"};
+inline constexpr Refusal kQuotaReached{ENOSPC, "the user has as many watches as the module allows"};
 inline constexpr Refusal kNoMemory{ENOMEM, "there was no memory for a watch"};
 inline constexpr Refusal kMonitorLost{EIO, "the monitor's descriptor was closed, or its hooks overwritten"};
 inline constexpr Refusal kNoMonitor{EOPNOTSUPP, "the monitor is 'none'"};

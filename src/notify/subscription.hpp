@@ -7,6 +7,7 @@
 #include <atomic>
 #include <memory>
 
+#include "notify/probing.hpp"
 #include "notify/refusal.hpp"
 #include "notify/subscriber.hpp"
 
@@ -24,12 +25,12 @@ class Subscription {
   // An inherited subscription allows no call but these two.
   [[nodiscard]] bool inherited() const noexcept { return counter().load(std::memory_order_relaxed) == 0; }
 
-  // `hybrid` may become `strict`; the counter moves when it does.
+  // `hybrid` may come to probe, and becomes `strict` if every hit must. The counter moves when it does.
   [[nodiscard]] virtual pindown_monitor_kind kind() const noexcept = 0;
-  // Whether the counter can be trusted only after a call of await_events.
-  [[nodiscard]] bool probes() const noexcept {
-    return kind() == PINDOWN_MONITOR_STRICT || kind() == PINDOWN_MONITOR_UFFD;
-  }
+  // Which hits can trust the counter only after a call of await_events.
+  [[nodiscard]] virtual Probing probing() const noexcept { return Probing::never; }
+  // Whether a hit in the watched range is one of those that `Probing::exposed` means.
+  [[nodiscard]] virtual bool exposed(Range /*range*/) const noexcept { return false; }
   // Waits until every change already made has moved the counter. False if it gave up.
   [[nodiscard]] virtual bool await_events() const noexcept { return true; }
 
@@ -41,8 +42,12 @@ class Subscription {
   virtual void unwatch(Range range, Cookie cookie, const Subscriber& subscriber) noexcept = 0;
   // Hands over every change that the counter had counted at the call, and maybe wider ranges.
   virtual void drain(Subscriber& subscriber) noexcept = 0;
-  // Readable from when the counter moves until the next drain. Throws.
+  // Readable from when the counter moves until the next drain. It is -1 once the program has taken it.
+  // Throws.
   virtual int descriptor() = 0;
+  // A drain can come between a move of the counter and its signal, and leave the descriptor readable with
+  // nothing to drain. Whoever polls must call this before it looks at the counter.
+  virtual void clear_descriptor() noexcept {}
 };
 
 // An inherited subscription is abandoned: a thread that the child lacks may have been changing it.

@@ -1,49 +1,59 @@
 #include "notify/user_subscription.hpp"
 
-#include <dlfcn.h>
-#include <sys/eventfd.h>
-
-#include "base/error.hpp"
-
 namespace pindown::detail {
-namespace {
-
-// Truncating a loaded object would crash the program anyway, so its data counts as private.
-bool within_loaded_object(Range range) {
-  Dl_info first{};
-  Dl_info last{};
-  return dladdr(range.pointer(), &first) != 0 && dladdr(reinterpret_cast<void*>(range.end - 1), &last) != 0 &&
-         first.dli_fbase == last.dli_fbase;
-}
-
-}  // namespace
 
 UserSubscription::UserSubscription(const SubscriptionOptions& options) : options_(options) {
   const pindown_monitor_kind kind = options.kind;
-  EventSources sources;
-  if (kind != PINDOWN_MONITOR_HOOKS && kind != PINDOWN_MONITOR_NONE) {
-    userfaultfd_ = &events_.userfaultfd();
-    sources.push_back(userfaultfd_);
+  try {
+    if (kind != PINDOWN_MONITOR_HOOKS && kind != PINDOWN_MONITOR_NONE) use(events_.userfaultfd());
+    if (kind != PINDOWN_MONITOR_UFFD && kind != PINDOWN_MONITOR_NONE) use(events_.hooks());
+    if (kind == PINDOWN_MONITOR_HOOKS && !events_.hooks().proved()) fail(EOPNOTSUPP, HookSource::kBypassed);
+    queue_ = events_.dispatcher().open_queue(sources_, options.mirror);
+  } catch (...) {
+    leave_sources();
+    throw;
   }
-  if (kind != PINDOWN_MONITOR_UFFD && kind != PINDOWN_MONITOR_NONE) {
-    events_.hooks().start();
-    sources.push_back(&events_.hooks());
-  }
-  if (kind == PINDOWN_MONITOR_HOOKS && !events_.hooks().proved()) fail(EOPNOTSUPP, HookSource::kBypassed);
-  queue_ = events_.dispatcher().open_queue(sources, options.mirror);
+}
+
+UserSubscription::~UserSubscription() {
+  events_.dispatcher().close_queue(std::move(queue_));
+  leave_sources();
+}
+
+void UserSubscription::use(EventSource& source) {
+  source.add_user();
+  sources_.push_back(&source);
+}
+
+// The userfaultfd goes first, so that the hooks report for as long as it watches anything.
+void UserSubscription::leave_sources() noexcept {
+  for (EventSource* source : sources_) source->remove_user();
 }
 
 pindown_monitor_kind UserSubscription::kind() const noexcept {
-  const bool escalated = options_.kind == PINDOWN_MONITOR_HYBRID && events_.hooks().bypassed();
+  const bool escalated = options_.kind == PINDOWN_MONITOR_HYBRID && probing() == Probing::always;
   return escalated ? PINDOWN_MONITOR_STRICT : options_.kind;
+}
+
+Probing UserSubscription::probing() const noexcept {
+  if (options_.kind == PINDOWN_MONITOR_HYBRID) return events_.dispatcher().probing();
+  const bool probes = options_.kind == PINDOWN_MONITOR_STRICT || options_.kind == PINDOWN_MONITOR_UFFD;
+  return probes ? Probing::always : Probing::never;
+}
+
+bool UserSubscription::await_events() const noexcept {
+  if (probing() == Probing::never || events_.userfaultfd().await_events()) return true;
+  events_.userfaultfd().restart_if_lost();
+  return false;
 }
 
 const Refusal* UserSubscription::watch(Range range, Cookie /*cookie*/) noexcept {
   if (options_.kind == PINDOWN_MONITOR_NONE) return &kNoMonitor;
-  const Refusal* refusal =
-      events_.dispatcher().watch(*queue_, range, options_.keep_shared ? Backing::shared : Backing::anonymous);
-  if (refusal != &kShared || !within_loaded_object(range)) return refusal;
-  return events_.dispatcher().watch(*queue_, range, Backing::private_file);
+  const Backing allowed = options_.keep_shared ? Backing::shared : Backing::anonymous;
+  const Refusal* refusal = events_.dispatcher().watch(*queue_, range, allowed);
+  if (refusal != &kMonitorLost || !queue_->needs_watches()) return refusal;
+  events_.userfaultfd().restart_if_lost();
+  return events_.dispatcher().watch(*queue_, range, allowed);
 }
 
 void UserSubscription::unwatch(Range range, Cookie /*cookie*/, const Subscriber& subscriber) noexcept {
@@ -51,18 +61,26 @@ void UserSubscription::unwatch(Range range, Cookie /*cookie*/, const Subscriber&
 }
 
 void UserSubscription::drain(Subscriber& subscriber) noexcept {
-  for (ChangeList& changes = events_.dispatcher().take_changes(*queue_); !changes.empty();) {
-    subscriber.on_change(changes.pop());
-  }
+  clear_descriptor();
+  events_.dispatcher().drain(*queue_, subscriber);
 }
 
 int UserSubscription::descriptor() {
-  if (!eventfd_) {
-    eventfd_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (!eventfd_) fail_errno(errno, "eventfd");
-    queue_->counter->eventfd = eventfd_.get() + 1;
+  if (!ready_) {
+    ready_.emplace();
+    clear_descriptor();
+    queue_->counter->eventfd = &ready_->own_eventfd();
   }
-  return eventfd_.get();
+  return ready_->get();
+}
+
+void UserSubscription::clear_descriptor() noexcept {
+  if (!ready_) return;
+  const unsigned start = events_.userfaultfd().starts();
+  if (queue_->needs_watches() && std::exchange(start_followed_, start) != start)
+    ready_->follow(events_.userfaultfd().eventfd());
+  ready_->clear();
+  queue_->counter->signalled = false;
 }
 
 }  // namespace pindown::detail

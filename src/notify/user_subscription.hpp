@@ -2,6 +2,7 @@
 #pragma once
 
 #include "notify/process_events.hpp"
+#include "notify/ready_signal.hpp"
 #include "notify/subscription.hpp"
 
 namespace pindown::detail {
@@ -9,24 +10,31 @@ namespace pindown::detail {
 class UserSubscription final : public Subscription {
  public:
   explicit UserSubscription(const SubscriptionOptions& options);
-  ~UserSubscription() override { events_.dispatcher().close_queue(std::move(queue_)); }
+  ~UserSubscription() override;
 
   [[nodiscard]] const Counter& counter() const noexcept override { return queue_->counter->count; }
   [[nodiscard]] pindown_monitor_kind kind() const noexcept override;
-  [[nodiscard]] bool await_events() const noexcept override {
-    return !probes() || userfaultfd_->await_events();
+  [[nodiscard]] Probing probing() const noexcept override;
+  [[nodiscard]] bool exposed(Range range) const noexcept override {
+    return events_.dispatcher().exposed(range);
   }
+  [[nodiscard]] bool await_events() const noexcept override;
   [[nodiscard]] const Refusal* watch(Range range, Cookie cookie) noexcept override;
   void unwatch(Range range, Cookie cookie, const Subscriber& subscriber) noexcept override;
   void drain(Subscriber& subscriber) noexcept override;
   int descriptor() override;
+  void clear_descriptor() noexcept override;
 
  private:
+  void use(EventSource& source);
+  void leave_sources() noexcept;
+
   ProcessEvents& events_ = ProcessEvents::get();
-  UserfaultfdSource* userfaultfd_ = nullptr;
   const SubscriptionOptions options_;
-  Descriptor eventfd_;
+  EventSources sources_;
   std::unique_ptr<EventQueue> queue_;
+  std::optional<ReadySignal> ready_;
+  unsigned start_followed_ = 0;  // of the userfaultfd source, whose eventfd `ready_` has
 };
 
 }  // namespace pindown::detail

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
@@ -20,7 +19,7 @@ Descriptor open_userfaultfd() {
   long result = raw_syscall(SYS_userfaultfd, kFlags | UFFD_USER_MODE_ONLY);
   if (result == -EINVAL) result = raw_syscall(SYS_userfaultfd, kFlags);  // before Linux 5.11
   if (result >= 0) return Descriptor(result);
-  const Descriptor device(open("/dev/userfaultfd", O_RDWR | O_CLOEXEC));
+  const Descriptor device(::open("/dev/userfaultfd", O_RDWR | O_CLOEXEC));
   Descriptor fd(device.ioctl(kNewFromDevice, kFlags | UFFD_USER_MODE_ONLY));
   if (fd) return fd;
   const int code = static_cast<int>(-result);
@@ -30,7 +29,7 @@ Descriptor open_userfaultfd() {
 
 }  // namespace
 
-Userfaultfd::Userfaultfd() {
+void Userfaultfd::open() {
   long result = 0;
   for (const uint64_t features : {kEvents | kAsyncWriteProtect, kEvents}) {
     fd_ = open_userfaultfd();  // a refused handshake cannot be repeated on the same descriptor
@@ -39,24 +38,21 @@ Userfaultfd::Userfaultfd() {
     if (result == 0) break;
   }
   if (result != 0) fail_errno(static_cast<int>(-result), "userfaultfd does not report unmaps here");
-  identity_ = fd_.identity();
 
   // The flag that wipes this page also keeps the kernel from joining it to the program's mappings.
-  probe_page_ = pages_of(map_pages_wiped_on_fork(page_size()), 1);
-  if (!watch(probe_page_)) {
-    munmap(probe_page_.pointer(), probe_page_.size());
+  probe_page_ = map_pages_wiped_on_fork(page_size());
+  if (watch(probe_page()) != 0)
     fail(EOPNOTSUPP, "userfaultfd has no write-protect mode (it needs Linux 5.7, or 6.10 on aarch64)");
-  }
 }
 
-Userfaultfd::~Userfaultfd() {
-  unwatch(probe_page_);
-  munmap(probe_page_.pointer(), probe_page_.size());
+void Userfaultfd::close() noexcept {
+  if (void* page = probe_page_.exchange(nullptr)) raw_syscall(SYS_munmap, page, page_size());
+  close_descriptor();
 }
 
-bool Userfaultfd::watch(Range range) const noexcept {
+long Userfaultfd::watch(Range range) const noexcept {
   uffdio_register request{{range.begin, range.size()}, UFFDIO_REGISTER_MODE_WP, 0};
-  return fd_.ioctl(UFFDIO_REGISTER, &request) == 0;
+  return fd_.ioctl(UFFDIO_REGISTER, &request);
 }
 
 void Userfaultfd::unwatch(Range range) const noexcept {
@@ -64,38 +60,9 @@ void Userfaultfd::unwatch(Range range) const noexcept {
   fd_.ioctl(UFFDIO_UNREGISTER, &request);  // on failure the watch stays, and costs only time
 }
 
-bool Userfaultfd::event_in_flight() const noexcept {
-  uffdio_writeprotect request{{probe_page_.begin, probe_page_.size()}, UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
-  return fd_.ioctl(UFFDIO_WRITEPROTECT, &request) != 0;
+long Userfaultfd::probe() const noexcept {
+  uffdio_writeprotect request{{probe_page().begin, page_size()}, UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+  return fd_.ioctl(UFFDIO_WRITEPROTECT, &request);
 }
-
-bool Userfaultfd::wait() const noexcept {
-  pollfd events{fd_.get(), POLLIN, 0};
-  while (raw_syscall(SYS_ppoll, &events, 1, nullptr, nullptr, 0) != 1) {
-  }
-  return events.revents == POLLIN && still_ours();
-}
-
-std::optional<Change> Userfaultfd::read() const noexcept {
-  uffd_msg message{};
-  if (raw_syscall(SYS_read, fd_.get(), &message, sizeof(message)) != sizeof(message)) return std::nullopt;
-  switch (message.event) {
-    case UFFD_EVENT_REMOVE:
-      return Change{{message.arg.remove.start, message.arg.remove.end}, Effect::discard};
-    case UFFD_EVENT_UNMAP:
-      return Change{{message.arg.remove.start, message.arg.remove.end}, Effect::unmap};
-    case UFFD_EVENT_REMAP:
-      return Change{{message.arg.remap.from, message.arg.remap.from + message.arg.remap.len}, Effect::unmap};
-    default:
-      return std::nullopt;
-  }
-}
-
-void Userfaultfd::close() noexcept {
-  if (!still_ours()) fd_.release();
-  fd_ = Descriptor();
-}
-
-bool Userfaultfd::still_ours() const noexcept { return fd_.identity() == identity_; }
 
 }  // namespace pindown::detail

@@ -1,44 +1,66 @@
 #include "notify/userfaultfd_source.hpp"
 
-#include "base/thread.hpp"
+#include "notify/ready_signal.hpp"
 
 namespace pindown::detail {
 
-UserfaultfdSource::UserfaultfdSource(Dispatcher& dispatcher, std::function<void()> on_unannounced_unmap)
-    : dispatcher_(dispatcher), on_unannounced_unmap_(std::move(on_unannounced_unmap)) {
-  const auto read = [](void* self) -> void* {
-    pthread_setname_np(pthread_self(), "pindown-reader");
-    static_cast<UserfaultfdSource*>(self)->read_events();
-    return nullptr;
-  };
-  pthread_detach(start_small_thread(read, this));
+void UserfaultfdSource::add_user() {
+  const std::lock_guard locked(starting_);
+  start_unless_running();
+  ++users_;
+}
+
+void UserfaultfdSource::remove_user() noexcept {
+  const std::lock_guard locked(starting_);
+  if (--users_ == 0) stop();
+}
+
+void UserfaultfdSource::restart_if_lost() noexcept try {
+  const std::lock_guard locked(starting_);
+  start_unless_running();
+} catch (const std::exception&) {
+  // Nothing is kept, and the next miss tries again.
+}
+
+void UserfaultfdSource::start_unless_running() {
+  if (running_ && userfaultfd_.descriptor().get() >= 0 && eventfd_.get() >= 0) return;
+  stop();
+  try {
+    userfaultfd_.open();
+    eventfd_ = open_eventfd();
+    reader_.emplace(dispatcher_, userfaultfd_, eventfd_, reads_);
+  } catch (...) {
+    close_descriptors();  // first, as nobody would read the last event
+    userfaultfd_.close();
+    throw;
+  }
+  running_ = true;
+  ++starts_;
+  dispatcher_.increment_all_counters();  // so that subscribers come to follow the new eventfd
+}
+
+// Closing the descriptor is not enough to end the watches, since a child that was just made has a copy.
+void UserfaultfdSource::stop() noexcept {
+  if (!running_.exchange(false)) return;
+  dispatcher_.end_watches(*this);
+  userfaultfd_.close();
+  reader_.reset();
+  eventfd_ = Descriptor();
+}
+
+void UserfaultfdSource::close_descriptors() noexcept {
+  userfaultfd_.close_descriptor();
+  eventfd_ = Descriptor();
 }
 
 const Refusal* UserfaultfdSource::watch(Range mapping) noexcept {
-  if (lost_) return &kMonitorLost;
-  return userfaultfd_.watch(mapping) ? nullptr : &kUnwatchable;
+  const long result = running_ ? watched_.watch(mapping) : -EBADF;
+  if (result == 0) return nullptr;
+  return result == -EBADF ? &kMonitorLost : &kUnwatchable;
 }
 
-void UserfaultfdSource::unwatch(Range mapping) noexcept {
-  if (!lost_) userfaultfd_.unwatch(mapping);
-}
-
-void UserfaultfdSource::read_events() noexcept {
-  while (userfaultfd_.wait()) {
-    // Reading an event lets its thread go on. So the counters move before the read, and the changes that
-    // hooks have announced are noted before it too.
-    const InFlight::Snapshot announced(dispatcher_.in_flight());
-    ++reads_;
-    dispatcher_.increment_all_counters();
-    if (const std::optional<Change> change = userfaultfd_.read()) {
-      if (change->effect == Effect::unmap && !announced.overlaps(change->range)) on_unannounced_unmap_();
-      dispatcher_.post_counted(*change);
-    }
-    ++reads_;
-    dispatcher_.try_empty_inbox();
-  }
-  lost_ = true;
-  dispatcher_.post({kAllAddresses, Effect::unmap});
+void UserfaultfdSource::keep_joined(Range range, Mappings& mappings, const InFlight& in_flight) noexcept {
+  if (running_) watched_.join(range, mappings, in_flight);
 }
 
 // The wait is short, as the reader waits for nothing while its count is odd.
@@ -48,11 +70,16 @@ void UserfaultfdSource::await_counted_changes() const noexcept {
   for (Backoff backoff; reads_ == reads;) backoff.pause();
 }
 
+void UserfaultfdSource::await_unmap_of(Range range) const noexcept {
+  if (watched_.overlap(range)) std::ignore = await_events();
+}
+
 bool UserfaultfdSource::await_events() const noexcept {
-  for (Backoff backoff; !lost_ && userfaultfd_.event_in_flight(); backoff.pause()) {
-    if (backoff.long_wait()) return false;
+  long result = 0;
+  for (Backoff backoff; (result = userfaultfd_.probe()) == -EAGAIN; backoff.pause()) {
+    if (backoff.slept(std::chrono::milliseconds(2))) break;
   }
-  return true;
+  return result == 0;
 }
 
 }  // namespace pindown::detail

@@ -1,37 +1,52 @@
-// The event source that hears from the kernel: a userfaultfd, and the reader thread that takes its events.
+// The event source that hears from the kernel, through a userfaultfd. It runs while it has a user.
 #pragma once
 
-#include <functional>
-
-#include "notify/dispatcher.hpp"
-#include "notify/userfaultfd.hpp"
+#include "notify/event_reader.hpp"
+#include "notify/watched_mappings.hpp"
 
 namespace pindown::detail {
 
-// It must live as long as the process, as the reader does.
 class UserfaultfdSource final : public EventSource {
  public:
-  // The reader calls `on_unannounced_unmap` for an unmap that no hook has announced. Throws.
-  UserfaultfdSource(Dispatcher& dispatcher, std::function<void()> on_unannounced_unmap);
+  explicit UserfaultfdSource(Dispatcher& dispatcher) : dispatcher_(dispatcher) {}
+
+  void add_user() override;
+  void remove_user() noexcept override;
+  // Starts afresh if the program has taken the descriptor. Every region that relied on it ends.
+  void restart_if_lost() noexcept;
+  // For a forked child, where the descriptors still refer to the parent's memory.
+  void close_descriptors() noexcept;
 
   // The probe: waits until every change already made has moved the counters. False if it gave up.
   [[nodiscard]] bool await_events() const noexcept;
-  // For a forked child, where the descriptor still refers to the parent's memory.
-  void close_descriptor() noexcept { userfaultfd_.close(); }
+  // Written to whenever the reader moves the counters. Each start has a new one.
+  [[nodiscard]] const Descriptor& eventfd() const noexcept { return eventfd_; }
+  [[nodiscard]] unsigned starts() const noexcept { return starts_; }
 
   [[nodiscard]] bool needs_watches() const noexcept override { return true; }
   [[nodiscard]] const Refusal* watch(Range mapping) noexcept override;
-  void unwatch(Range mapping) noexcept override;
+  void unwatch(Range range) noexcept override { watched_.unwatch(range); }
+  void keep_joined(Range range, Mappings& mappings, const InFlight& in_flight) noexcept override;
+  void note(const Change& change) noexcept override { watched_.note(change); }
   void await_counted_changes() const noexcept override;
+  void await_unmap_of(Range range) const noexcept override;
 
  private:
-  void read_events() noexcept;
+  // These need `starting_`.
+  void start_unless_running();
+  void stop() noexcept;
 
   Dispatcher& dispatcher_;
-  const std::function<void()> on_unannounced_unmap_;
   Userfaultfd userfaultfd_;
-  std::atomic<unsigned> reads_ = 0;  // odd from when the reader moves the counters until it has posted
-  std::atomic<bool> lost_ = false;   // the program has closed the descriptor
+  Descriptor eventfd_;
+  WatchedMappings watched_{userfaultfd_};
+  std::atomic<unsigned> reads_ = 0;
+  std::atomic<bool> running_ = false;
+  std::atomic<unsigned> starts_ = 0;
+
+  std::mutex starting_;
+  size_t users_ = 0;
+  std::optional<EventReader> reader_;
 };
 
 }  // namespace pindown::detail

@@ -12,7 +12,8 @@ endfunction()
 add_plugin(pindown-preload preload.c)
 target_link_libraries(pindown-preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-add_plugin(pindown-job job/job.cpp job/place.cpp job/report.cpp)
+add_plugin(pindown-job job/job.cpp job/place.cpp job/report.cpp
+  ../base/exit_watch.cpp ../base/thread.cpp ../base/thread_list.cpp)
 target_link_libraries(pindown-job PUBLIC pindown PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 if(pmix_FOUND)
   target_compile_definitions(pindown-job PRIVATE PINDOWN_HAS_PMIX)

@@ -1,6 +1,7 @@
 // Calls the caller's pindown_backend, of whichever version.
 #pragma once
 
+#include "base/no_cancellation.hpp"
 #include "rcache/region.hpp"
 
 namespace pindown::detail {
@@ -20,6 +21,7 @@ class Backend {
   // Null if the pinned region may be cached.
   [[nodiscard]] const char* why_not_keep(const Region& region) const noexcept;
   void unpin(const Region& region) const noexcept {
+    const NoCancellation uncancellable;
     callbacks_.unpin(callbacks_.context, region.entry->handle());
   }
 

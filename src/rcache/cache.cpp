@@ -27,7 +27,8 @@ Cache* Cache::create(const pindown_backend& backend, const pindown_options& sett
 void Cache::finish_start() {
   if (budget_.shared()) budget_.process()->ask_others_to_shrink(evictor_);
   if ((settings_.flags & PINDOWN_PROGRESS_THREAD) == 0) return;
-  progress_thread_ = std::make_unique<ProgressThread>(descriptor(), [this] { progress(); });
+  descriptor();  // so that a failure to make it is the caller's
+  progress_thread_ = std::make_unique<ProgressThread>([this] { return descriptor(); });
 }
 
 // On return, the idle regions whose pages have changed are unpinned.
@@ -101,11 +102,23 @@ bool Cache::evict_one() {
   return evictor_.evict_one_unlocking(lock);
 }
 
-void Cache::progress() { lock_and_catch_up(); }
+void Cache::progress() {
+  if (inherited()) restart_in_child();
+  {
+    const CacheLock lock(mutex_);
+    lookup_.changes().subscription().clear_descriptor();
+  }
+  lock_and_catch_up();
+}
 
+// It makes progress afterwards, since a change from before there was a descriptor does not signal it.
 int Cache::descriptor() {
-  const CacheLock lock = lock_and_catch_up();
-  return lookup_.changes().subscription().descriptor();
+  if (inherited()) restart_in_child();
+  CacheLock lock(mutex_);
+  const int fd = lookup_.changes().subscription().descriptor();
+  lock.unlock();
+  progress();
+  return fd;
 }
 
 pindown_stats Cache::current_stats() {
@@ -181,6 +194,7 @@ void Cache::restart_in_child() {
 
 // It leaves the process's budget last, so that another cache that needs the room can wait for its unpins.
 void Cache::destroy() noexcept {
+  const NoCancellation uncancellable;
   if (!inherited()) progress_thread_.reset();
   CacheLock lock(mutex_);
   if (!disown_if_inherited()) retirement_.invalidate_changed();  // so that the last invalidations are counted

@@ -1,6 +1,8 @@
 // A cache's subscription, and how much of it the cache has drained. This is the counter check of a hit.
 #pragma once
 
+#include <utility>
+
 #include "notify/subscription.hpp"
 
 namespace pindown::detail {
@@ -29,9 +31,15 @@ class ChangeTracker {
     const uint64_t count = source.counter().load();
     if (count == drained_count_.load(std::memory_order_relaxed)) return;
     source.drain(subscriber);
+    const Probing probing = source.probing();
+    if (std::exchange(probing_, probing) != probing && probing == Probing::exposed) subscriber.on_exposure();
     if (locked_only_) return;
     drained_count_.store(count, std::memory_order_release);
-    fast_path_count_.store(source.probes() ? kNever : count, std::memory_order_release);
+    fast_path_count_.store(probing == Probing::always ? kNever : count, std::memory_order_release);
+  }
+  // Whether hits in a new region must probe, though others need not.
+  [[nodiscard]] bool needs_own_probe(Range range) const noexcept {
+    return probing_ == Probing::exposed && subscription().exposed(range);
   }
   // Whether every acquire must take the lock. Either way, they all do until the next drain.
   void set_locked_only(bool locked_only) noexcept {
@@ -43,6 +51,7 @@ class ChangeTracker {
   // The first subscription, or a forked child's own in place of its parent's.
   void adopt(SubscriptionPtr fresh) noexcept {
     set_locked_only(false);
+    probing_ = Probing::never;
     owned_ = std::move(fresh);
     subscription_ = owned_.get();
     counter_ = &owned_->counter();
@@ -58,6 +67,7 @@ class ChangeTracker {
   std::atomic<uint64_t> drained_count_{kNever};    // the counter's value at the last drain
   std::atomic<Subscription*> subscription_{};
   SubscriptionPtr owned_;
+  Probing probing_ = Probing::never;  // at the last drain
   bool locked_only_ = false;
 };
 

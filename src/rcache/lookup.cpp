@@ -17,7 +17,7 @@ bool Lookup::hit_through_tree(const Transfer& transfer, pindown_region*& referen
   if (!changes_.drained()) return false;
   Region* region = &table_.find(transfer.address).region();
   if (!region->serves(transfer)) region = search_tree(transfer, kSteps);
-  return region != nullptr && pool_.is_fast(*region) && reference(*region->entry, transfer, referenced);
+  return region != nullptr && pool_.is_fast(*region) && reference(*region->entry, transfer, true, referenced);
 }
 
 Region* Lookup::hit_with_lock(const Transfer& transfer) noexcept {
@@ -28,8 +28,18 @@ Region* Lookup::hit_with_lock(const Transfer& transfer) noexcept {
 
 void Lookup::publish(Region& region) noexcept {
   assert(region.state == State::cached);
-  region.entry->open(region.spec());
+  region.needs_probe = changes_.needs_own_probe(region.range());
+  region.entry->open(region.spec(), region.needs_probe);
   if (pool_.is_fast(region)) table_.add(region, region.range());
+}
+
+void Lookup::mark_exposed() noexcept {
+  tree_.for_each_overlap(kAllAddresses, [&](IntervalNode& node) {
+    auto& region = static_cast<Region&>(node);
+    if (region.state != State::cached || !changes_.needs_own_probe(region.range())) return;
+    region.needs_probe = true;
+    region.entry->leave_to_region();
+  });
 }
 
 void Lookup::remove(Region& region) noexcept {

@@ -20,9 +20,9 @@ class Lookup {
   [[gnu::always_inline]] bool hit(const Transfer& transfer, pindown_region*& referenced) noexcept {
     if (!changes_.fast_path_open()) [[unlikely]]
       return referenced = nullptr, false;
-    return reference(table_.find(transfer.address), transfer, referenced);
+    return reference(table_.find(transfer.address), transfer, false, referenced);
   }
-  // For a monitor that probes, after the probe, and for a region that the table does not lead to.
+  // For a region that needs a probe, after the probe, and for one that the table does not lead to.
   bool hit_through_tree(const Transfer& transfer, pindown_region*& referenced) noexcept;
 
   // The rest needs the cache's lock.
@@ -34,6 +34,8 @@ class Lookup {
   void insert(Region& region) noexcept { tree_.insert(region); }
   // The inserted region starts to serve hits.
   void publish(Region& region) noexcept;
+  // Sends the hits in exposed memory past the fast path.
+  void mark_exposed() noexcept;
   // A hit that is under way may still take a reference, until the next barrier.
   void remove(Region& region) noexcept;
   // Gives hints to the regions that a removed one hid in this range.
@@ -50,7 +52,7 @@ class Lookup {
  private:
   // For a fast entry. Counts first and checks afterwards: a region whose entry is still open cannot then be
   // unpinned.
-  [[gnu::always_inline]] bool reference(LookupEntry& entry, const Transfer& transfer,
+  [[gnu::always_inline]] bool reference(LookupEntry& entry, const Transfer& transfer, bool probed,
                                         pindown_region*& referenced) noexcept {
     ThreadCounters& counters = references_.own();
     if (!counters.reaches(entry)) [[unlikely]]
@@ -58,7 +60,8 @@ class Lookup {
     referenced = &entry;
     counters.of(entry).acquire();
     if (!entry.serves(transfer)) [[unlikely]] {
-      if (!entry.region().serves(transfer)) return false;
+      const Region& region = entry.region();
+      if (!region.serves(transfer) || (region.needs_probe && !probed)) return false;
     }
     counters.hits = counters.hits + 1;
     return true;

@@ -33,14 +33,18 @@ class LookupEntry : public pindown_region {
   void belong_to(Region& region) { in_array<Region*, 3>() = &region; }
 
   // Starts serving hits, with releases reported. The store pairs with the loads below, and publishes the
-  // region's other fields.
-  void open(const RegionSpec& spec) noexcept {
+  // region's other fields. With `own_check`, each hit goes on to the region.
+  void open(const RegionSpec& spec, bool own_check = false) noexcept {
     const Range bytes = spec.bytes;
     const bool fits_the_word =
-        spec.iova_offset == 0 && (spec.access & ~kRights) == 0 && (bytes.end & ~kEndMask) == 0;
+        !own_check && spec.iova_offset == 0 && (spec.access & ~kRights) == 0 && (bytes.end & ~kEndMask) == 0;
     const uint64_t units = std::min<uint64_t>(bytes.size() >> kUnitBits, UINT16_MAX);
     const uint64_t extent = fits_the_word ? units << kSizeShift | bytes.end : 0;
     word_.store(extent | static_cast<uint8_t>(~(spec.access & kRights)), std::memory_order_release);
+  }
+  // From now each hit goes on to the region, as if it had been opened with `own_check`.
+  void leave_to_region() noexcept {
+    word_.store(word_.load(std::memory_order_relaxed) & ((1 << kUnitBits) - 1), std::memory_order_release);
   }
   void close() noexcept { word_.store(0, std::memory_order_relaxed); }
   [[nodiscard]] bool closed() const noexcept { return word_.load(std::memory_order_acquire) == 0; }

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "base/spin_lock.hpp"
+#include "base/backoff.hpp"
 
 namespace pindown::detail {
 
@@ -12,7 +12,9 @@ ProcessBudget& ProcessBudget::get() {
   ProcessBudget* existing = current;
   if (existing != nullptr) return *existing;
   auto made = std::make_unique<ProcessBudget>();
-  return current.compare_exchange_strong(existing, made.get()) ? *made.release() : *existing;
+  if (!current.compare_exchange_strong(existing, made.get())) return *existing;
+  [[gnu::used]] static ProcessBudget* for_leak_checkers;  // they do not look in that page
+  return *(for_leak_checkers = made.release());
 }
 
 void ProcessBudget::count(const Terms& terms, int change) noexcept {

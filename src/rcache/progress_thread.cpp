@@ -1,28 +1,29 @@
 #include "rcache/progress_thread.hpp"
 
 #include <poll.h>
-#include <sys/eventfd.h>
 
-#include "base/spin_lock.hpp"
-#include "base/thread.hpp"
+#include "base/backoff.hpp"
+#include "notify/ready_signal.hpp"
 
 namespace pindown::detail {
 
-ProgressThread::ProgressThread(int fd, const std::function<void()>& work) : stop_(eventfd(0, EFD_CLOEXEC)) {
-  if (!stop_) fail_errno(errno, "eventfd");
-  thread_ = start_background_thread("pindown-unpin", [this, fd, work] {
-    std::array<pollfd, 2> events{{{fd, POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
-    for (;;) {
-      if (poll(events.data(), events.size(), -1) <= 0) continue;
-      if (events[0].revents != POLLIN || events[1].revents != 0) return;
-      work();
-    }
-  });
-}
+ProgressThread::ProgressThread(std::function<int()> progress)
+    : progress_(std::move(progress)), wake_(open_eventfd()) {}
 
 ProgressThread::~ProgressThread() {
-  for (Backoff backoff; eventfd_write(stop_.get(), 1) != 0;) backoff.pause();
-  thread_.join();
+  stopping_ = true;
+  wake_.notify();
+}
+
+// The program may take either descriptor during a poll, or set RLIMIT_NOFILE so low that poll fails. The
+// thread then goes on by the clock.
+void ProgressThread::run() noexcept {
+  constexpr int kMillisecondsBetweenLooks = 1000;
+  while (!stopping_) {
+    std::array<pollfd, 2> files{{{progress_(), POLLIN, 0}, {wake_.get(), POLLIN, 0}}};
+    if (poll(files.data(), files.size(), kMillisecondsBetweenLooks) < 0)
+      Backoff::sleep(std::chrono::milliseconds(100));
+  }
 }
 
 }  // namespace pindown::detail

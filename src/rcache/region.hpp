@@ -63,8 +63,9 @@ struct Region : IntervalNode {
   }
 
   State state = State::free;
-  bool inherited = false;    // the pin is the parent process's
-  bool over_budget = false;  // it is cached only while it is held
+  bool inherited = false;     // the pin is the parent process's
+  bool over_budget = false;   // it is cached only while it is held
+  Relaxed<bool> needs_probe;  // its memory is exposed to the race with a raw unmap
 
   // The eviction policy's.
   uint8_t list = 0;

@@ -106,9 +106,7 @@ void Registrar::watch_and_pin_unlocking(CacheLock& lock, Region& region, Purpose
                                         Attempt& attempt) noexcept {
   const uint64_t unpin_count = budget_.process()->unpin_count();
   const Unlocked unlocked(lock);
-  const auto cookie = reinterpret_cast<uintptr_t>(&region);
-  const Refusal* refusal =
-      purpose != Purpose::exact ? lookup_.changes().subscription().watch(region.range(), cookie) : nullptr;
+  const Refusal* refusal = purpose != Purpose::exact ? watch(*lock.mutex(), region) : nullptr;
   if (refusal != nullptr) attempt.why_uncached = refusal->reason;
   if (refusal != nullptr && purpose == Purpose::merge) {
     attempt.failure.error = ECANCELED;
@@ -122,6 +120,18 @@ void Registrar::watch_and_pin_unlocking(CacheLock& lock, Region& region, Purpose
   }
   if (attempt.failure.error == 0 && purpose != Purpose::exact && refusal == nullptr)
     attempt.why_uncached = backend_.why_not_keep(region);
+}
+
+// At the module's quota, an idle region gives up its watch. Another thread may take that first.
+const Refusal* Registrar::watch(std::mutex& mutex, const Region& region) noexcept {
+  constexpr int kMostEvictions = 4;
+  for (int evictions = 0;; ++evictions) {
+    const Refusal* refusal =
+        lookup_.changes().subscription().watch(region.range(), reinterpret_cast<uintptr_t>(&region));
+    if (refusal != &kQuotaReached || evictions == kMostEvictions) return refusal;
+    CacheLock lock(mutex);
+    if (!evictor_.evict_one_unlocking(lock)) return refusal;
+  }
 }
 
 // Each round evicts twice as much as the last. Other threads may take the room, or keep making a little, so

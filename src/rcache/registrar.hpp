@@ -44,7 +44,8 @@ class Registrar {
   Attempt register_unlocking(CacheLock& lock, const RegionSpec& spec, Purpose purpose) noexcept;
   Region* new_region(const RegionSpec& spec, Purpose purpose) noexcept;
   void watch_and_pin_unlocking(CacheLock& lock, Region& region, Purpose purpose, Attempt& attempt) noexcept;
-  // The caller does not have the lock.
+  // The caller of these two does not have the lock.
+  const Refusal* watch(std::mutex& mutex, const Region& region) noexcept;
   void evict_and_pin_again(std::mutex& mutex, Region& region, uint64_t unpin_count,
                            Attempt& attempt) noexcept;
   void publish(Region& region) noexcept;

@@ -1,6 +1,6 @@
 #include "rcache/retirement.hpp"
 
-#include "base/spin_lock.hpp"
+#include "base/backoff.hpp"
 
 namespace pindown::detail {
 

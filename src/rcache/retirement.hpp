@@ -62,6 +62,7 @@ class Retirement final : private Subscriber {
   };
 
   void on_change(Range range) noexcept override;
+  void on_exposure() noexcept override { lookup_.mark_exposed(); }
   [[nodiscard]] bool needs(Range range) const noexcept override {
     return lookup_.tree().first_overlap(range) != nullptr;
   }

@@ -17,7 +17,7 @@ namespace {
 bool exempt_from_pin_limit() noexcept {
   constexpr ino_t kFirstUserNamespace = 0xefff'fffd;
   struct stat space {};
-  if (stat("/proc/self/ns/user", &space) == 0 && space.st_ino != kFirstUserNamespace) return false;
+  if (stat("/proc/thread-self/ns/user", &space) == 0 && space.st_ino != kFirstUserNamespace) return false;
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   std::array<__user_cap_data_struct, 2> sets{};
   raw_syscall(SYS_capget, &header, sets.data());

@@ -13,7 +13,7 @@ std::string describe_pin_limit();
 
 uint64_t physical_memory() noexcept;
 // The lowest memory limit of the cgroups that `membership` lists and of their ancestors, or UINT64_MAX.
-uint64_t cgroup_memory_limit(const std::string& membership = "/proc/self/cgroup",
+uint64_t cgroup_memory_limit(const std::string& membership = "/proc/thread-self/cgroup",
                              const std::string& mount = "/sys/fs/cgroup");
 
 }  // namespace pindown::detail

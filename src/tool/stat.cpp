@@ -7,8 +7,8 @@
 #include <map>
 #include <set>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
-#include "base/system.hpp"
 #include "plugin/job/report.hpp"
 #include "tool/commands.hpp"
 #include "tool/process_stats.hpp"

@@ -5,7 +5,7 @@
 #include <set>
 #include <thread>
 
-#include "base/system.hpp"
+#include "base/descriptor.hpp"
 #include "plugin/job/report.hpp"
 #include "tool/commands.hpp"
 #include "tool/process_stats.hpp"

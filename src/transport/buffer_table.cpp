@@ -7,8 +7,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/backoff.hpp"
 #include "base/error.hpp"
-#include "base/spin_lock.hpp"
 
 namespace pindown::detail {
 namespace {

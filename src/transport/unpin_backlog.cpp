@@ -1,6 +1,6 @@
 #include "transport/unpin_backlog.hpp"
 
-#include "base/spin_lock.hpp"
+#include "base/backoff.hpp"
 
 namespace pindown::detail {
 
@@ -35,7 +35,8 @@ uint64_t UnpinBacklog::still_pinned(bool wait) noexcept {
   for (Backoff backoff; look(), wait && before_marker_ != 0 && !stuck_ && Clock::now() < deadline;
        locked.lock()) {
     locked.unlock();
-    backoff.long_wait() ? Backoff::sleep(std::chrono::milliseconds(5)) : backoff.pause();
+    backoff.slept(std::chrono::milliseconds(2)) ? Backoff::sleep(std::chrono::milliseconds(5))
+                                                : backoff.pause();
   }
   return before_marker_ != 0 || marker_refused_ ? before_marker_ + after_marker_ : 0;
 }

@@ -14,6 +14,7 @@ int pindown_monitor_create(uint64_t* counter, const pindown_options* options, pi
 
 // An inherited one is abandoned: a thread that the child lacks may have been changing it.
 void pindown_monitor_destroy(pindown_monitor* monitor) {
+  const NoCancellation uncancellable;
   if (monitor != nullptr && !checked(monitor).inherited()) delete &checked(monitor);
 }
 

@@ -1,27 +1,18 @@
 #include "watch/watch_list.hpp"
 
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-
+#include "notify/ready_signal.hpp"
 #include "rcache/settings.hpp"
 
 namespace pindown::detail {
-namespace {
-
-Descriptor opened(int fd, const char* call) {
-  if (fd < 0) fail_errno(errno, call);
-  return Descriptor(fd);
-}
-
-}  // namespace
 
 WatchList::WatchList(uint64_t* counter, const pindown_options* options) : counter_(counter) {
   require(counter, "the counter");
   if (reinterpret_cast<uintptr_t>(counter) % sizeof(uint64_t) != 0)
     fail(EINVAL, "the counter is not aligned");
   subscription_ = subscribe(SubscriptionOptions::from(read_settings(options), counter));
-  queue_event_ = opened(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd");
-  either_ = opened(epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
+  queue_event_ = open_eventfd();
+  either_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
+  if (!either_) fail_errno(errno, "epoll_create1");
   for (const int fd : {queue_event_.get(), subscription_->descriptor()}) {
     epoll_event readable{EPOLLIN, {}};
     if (epoll_ctl(either_.get(), EPOLL_CTL_ADD, fd, &readable) != 0) fail_errno(errno, "epoll_ctl");
@@ -138,7 +129,9 @@ int WatchList::descriptor() {
 
 pindown_monitor_kind WatchList::kind() {
   enter();
-  return subscription_->kind();
+  // The caller's own hits cannot tell exposed memory from the rest, so they must all probe.
+  const bool probes = subscription_->probing() == Probing::exposed;
+  return probes ? PINDOWN_MONITOR_STRICT : subscription_->kind();
 }
 
 }  // namespace pindown::detail

@@ -9,8 +9,8 @@
 #include <mutex>
 #include <span>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
-#include "base/system.hpp"
 #include "notify/subscription.hpp"
 #include "rcache/interval_tree.hpp"
 

@@ -10,7 +10,7 @@
 #include <random>
 #include <thread>
 
-#include "support/support.hpp"
+#include "support/mock_backend.hpp"
 
 namespace pindown::test {
 namespace {
@@ -149,10 +149,45 @@ TEST_F(Module, AnotherProcessLearnsNothingThroughTheDescriptor) {
   EXPECT_EQ(device.events().size(), 1U);
 }
 
+void set_limit(uint64_t most) { std::ofstream("/sys/module/pindown/parameters/max_watches") << most; }
+
+TEST_F(Module, CacheEvictsAtTheLimitAndGoesOnKeeping) {
+  const uint64_t usual = device.info().max_watches;
+  set_limit(2);
+  in_child([&] {
+    MockBackend mock;
+    become_unprivileged(1 << 20);
+    Cache cache(mock.backend(), {PINDOWN_MONITOR_MODULE});
+    for (size_t page = 0; page < 8; page += 2) {
+      EXPECT_FALSE(hits(cache, pages.span(page)));
+      EXPECT_TRUE(hits(cache, pages.span(page)));
+    }
+    EXPECT_EQ(cache.stats().evictions, 2U);
+  });
+  set_limit(usual);
+}
+
+// A process's first watch locks each of its mappings, and gives up if a signal is pending.
+TEST_F(Module, FirstWatchIsRestartedAfterASignal) {
+  for (int round = 0; round < 10; ++round) {
+    in_child([&] {
+      const Pages many(2000);
+      for (size_t page = 0; page < 2000; page += 2) mprotect(many.at(page), kPage, PROT_READ);
+      const Device own;
+      signal(SIGUSR1, [](int) {});  // with SA_RESTART
+      std::atomic<int> sent = 0;
+      const std::jthread sender = meanwhile([&, self = pthread_self()] {
+        pthread_kill(self, SIGUSR1);
+        ++sent;
+        std::this_thread::sleep_for(std::chrono::microseconds(500));
+      });
+      while (sent == 0) std::this_thread::yield();
+      EXPECT_EQ(own.watch(pages.all(), 1), 0);
+    });
+  }
+}
+
 TEST_F(Module, LimitsEachUsersWatchesOverAllMonitors) {
-  const auto set_limit = [](uint64_t most) {
-    std::ofstream("/sys/module/pindown/parameters/max_watches") << most;
-  };
   const uint64_t usual = device.info().max_watches;
   set_limit(2);
   in_child([&] {

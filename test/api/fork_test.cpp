@@ -1,5 +1,4 @@
 // Forked children, and their parents.
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <atomic>
@@ -30,7 +29,7 @@ TEST_F(Fork, ChildInheritsNoRegistrationAndCanStartAfresh) {
   });
   EXPECT_TRUE(fresh(pages.all()));
   EXPECT_EQ(cache.stats().pins, 1U);
-  syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+  raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
   EXPECT_TRUE(fresh(pages.all()));
 }
 
@@ -67,7 +66,7 @@ TEST_F(Fork, DuringAnotherThreadsMissLeavesBothProcessesWorking) {
       EXPECT_FALSE(hits(shared, pages.span(2)));
     });
   }
-  syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+  raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
   EXPECT_TRUE(fresh(pages.span(0)));
 }
 

@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 
 #include <optional>
 
@@ -78,7 +77,7 @@ TEST_F(Memory, TwoCachesOnOneBufferBothHearOfAChange) {
   EXPECT_TRUE(fresh(pages.all()));
   EXPECT_TRUE(sends_fresh(*other, other_channel, pages.all()));
   other.reset();
-  syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+  raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
   EXPECT_TRUE(fresh(pages.all()));
 }
 

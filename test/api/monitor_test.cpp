@@ -1,5 +1,4 @@
 // The public monitor, on every kind of monitor.
-#include <sys/syscall.h>
 
 #include <pindown/monitor.hpp>
 #include <set>
@@ -67,6 +66,15 @@ TEST_P(MonitorApi, ShortBufferLosesNothing) {
   for (size_t page = 0; page < 30; ++page) monitor().watch(pages.span(page, 2), *all.insert(page));
   pages.discard(0, 32);
   EXPECT_EQ(fetch(monitor()), all);
+}
+
+TEST_P(MonitorApi, EmptyBufferLeavesTheChangeToBeFetched) {
+  monitor().watch(pages.span(0), 1);
+  pages.discard(0);
+  std::array<Notification, 1> buffer{};
+  EXPECT_TRUE(monitor().get({}).empty());
+  EXPECT_TRUE(monitor().get(std::span(buffer).first(0)).empty());
+  EXPECT_EQ(fetch(monitor()), Cookies{1});
 }
 
 TEST_P(MonitorApi, UnwatchDropsAWaitingNotificationAndSparesItsNeighbour) {

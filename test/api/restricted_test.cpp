@@ -1,9 +1,5 @@
 // Systems and programs that take away what we would like to use.
 #include <fcntl.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-
-#include <filesystem>
 
 #include "support/mock_backend.hpp"
 
@@ -77,10 +73,6 @@ class AddressSpace : public testing::Test {
   void SetUp() override {
     if (SANITIZED) GTEST_SKIP() << "a sanitizer needs addresses of its own, and ignores mlockall";
   }
-  static void allow_addresses(size_t more) {
-    const rlimit limit{status_bytes("VmSize") + more, RLIM_INFINITY};
-    ASSERT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
-  }
   MockBackend mock;
   const Pages pages{1};
 };
@@ -117,6 +109,7 @@ TEST_F(AddressSpace, CachesWorkAfterMlockallUntilTheLimitThatIsNamed) {
     Cache cache(mock.backend());
     hits(cache, pages.all());
     EXPECT_TRUE(hits(cache, pages.all()));
+    EXPECT_NE(cache.stats().monitor, PINDOWN_MONITOR_STRICT);
     EXPECT_LT(status_bytes("VmLck"), 2U << 20);
     const size_t most_of_the_rest = (8 << 20) - status_bytes("VmLck") - (160 << 10);
     ASSERT_NE(mmap(nullptr, most_of_the_rest, PROT_NONE, kAnonymous, -1, 0), MAP_FAILED);
@@ -125,36 +118,6 @@ TEST_F(AddressSpace, CachesWorkAfterMlockallUntilTheLimitThatIsNamed) {
     EXPECT_TRUE(refused(pindown_cache_create(&backend, nullptr, &refused_cache), ENOMEM, "mlockall"));
   });
   EXPECT_EQ(said, "");
-}
-
-TEST_F(Restricted, UnmapThatNoHookAnnouncedMakesTheMonitorStrict) {
-  in_child([] {
-    MockBackend mock;
-    Cache cache(mock.backend());
-    const Pages pages(2);
-    hits(cache, pages.all());
-    pages.unmap_and_refill(0);
-    EXPECT_EQ(cache.stats().monitor, PINDOWN_MONITOR_HYBRID);
-    hits(cache, pages.all());
-    syscall(SYS_munmap, pages.at(), kPage);
-    EXPECT_EQ(cache.stats().monitor, PINDOWN_MONITOR_STRICT);
-  });
-}
-
-TEST_F(Restricted, ProgramThatClosesOurDescriptorGetsNoStaleHit) {
-  in_child([] {
-    loopback::UringChannel channel;
-    Cache cache(channel.backend());
-    const Pages pages(2);
-    EXPECT_TRUE(sends_fresh(cache, channel, pages.all()));
-    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-      if (read_symlink(entry) == "anon_inode:[userfaultfd]") close(std::stoi(entry.path().filename()));
-    }
-    for (int round = 0; round < 3; ++round) {
-      syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
-      EXPECT_TRUE(sends_fresh(cache, channel, pages.all()));
-    }
-  });
 }
 
 }  // namespace

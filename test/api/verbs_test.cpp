@@ -2,7 +2,6 @@
 #include <dlfcn.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include <fstream>
 
@@ -35,7 +34,7 @@ class Buffer {
   }
   void change() {
     if (change_ == "munmap") pages_.unmap_and_refill(0, kSize / kPage);
-    if (change_ == "raw_madvise") syscall(SYS_madvise, pages_.at(), kSize, MADV_DONTNEED);
+    if (change_ == "raw_madvise") raw_syscall(SYS_madvise, pages_.at(), kSize, MADV_DONTNEED);
     if (change_ != "free") return;
     const auto before = reinterpret_cast<uintptr_t>(block_.get());
     block_.reset();

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "raw_discard.h"
 #include "require.h"
 
 enum { SIZE = 64 << 10, READ_WRITE = PROT_READ | PROT_WRITE, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS };
@@ -62,7 +62,7 @@ int main(int argc, char** argv) {
     }
     if (round % 2 == 0)
       require(mmap(buffer, SIZE, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == buffer, "mmap");
-    if (round % 2 == 1) syscall(SYS_madvise, buffer, SIZE, MADV_DONTNEED);
+    if (round % 2 == 1) raw_discard(buffer, SIZE);
   }
   pindown_stats stats = {.struct_size = sizeof(stats)};
   uint64_t hits = 0;

@@ -7,9 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "raw_discard.h"
 
 enum { SIZE = 256 << 10, DONTNEED_LOCKED = 24 };
 
@@ -41,7 +42,7 @@ static void exchange(char* buffer, int pattern, int tag) {
 /* By libc, by an inline system call and by newer advice, in turn. */
 static void discard(char* buffer, int turn) {
   if (turn % 3 == 0) madvise(buffer, SIZE, MADV_DONTNEED);
-  if (turn % 3 == 1) syscall(SYS_madvise, buffer, SIZE, MADV_DONTNEED);
+  if (turn % 3 == 1) raw_discard(buffer, SIZE);
   if (turn % 3 == 2) madvise(buffer, SIZE, DONTNEED_LOCKED);
 }
 

@@ -16,7 +16,9 @@ class FakeSubscription final : public Subscription {
   }
 
   [[nodiscard]] const Counter& counter() const noexcept override { return counter_; }
-  [[nodiscard]] pindown_monitor_kind kind() const noexcept override { return monitor; }
+  [[nodiscard]] pindown_monitor_kind kind() const noexcept override { return PINDOWN_MONITOR_HYBRID; }
+  [[nodiscard]] Probing probing() const noexcept override { return probes; }
+  [[nodiscard]] bool exposed(Range range) const noexcept override { return range.overlaps(exposed_range); }
   [[nodiscard]] const Refusal* watch(Range range, Cookie cookie) noexcept override {
     if (refusal == nullptr) watches[cookie] = range;
     return refusal;
@@ -29,7 +31,8 @@ class FakeSubscription final : public Subscription {
   }
   int descriptor() override { return -1; }
 
-  pindown_monitor_kind monitor = PINDOWN_MONITOR_HYBRID;
+  Probing probes = Probing::never;
+  Range exposed_range;
   const Refusal* refusal = nullptr;
   std::map<Cookie, Range> watches;
 

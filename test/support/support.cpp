@@ -8,6 +8,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 
 namespace pindown::test {
@@ -122,6 +123,19 @@ void filter_system_call(const char* name, uint32_t seccomp_action) {
   seccomp_release(filter);
 }
 
+void filter_ioctl(unsigned long request, uint32_t seccomp_action) {
+  scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+  const scmp_arg_cmp is_request{1, SCMP_CMP_MASKED_EQ, UINT32_MAX, request};
+  EXPECT_EQ(seccomp_rule_add_array(filter, seccomp_action, SCMP_SYS(ioctl), 1, &is_request), 0);
+  EXPECT_EQ(seccomp_load(filter), 0);
+  seccomp_release(filter);
+}
+
+void forbid_mapping_queries() {
+  constexpr unsigned long kProcmapQuery = 0xc0686611;
+  filter_ioctl(kProcmapQuery, SCMP_ACT_ERRNO(ENOTTY));
+}
+
 void forbid_system_call(const char* name, int error) { filter_system_call(name, SCMP_ACT_ERRNO(error)); }
 
 void become_unprivileged(size_t pin_limit) {
@@ -133,6 +147,11 @@ void become_unprivileged(size_t pin_limit) {
     EXPECT_EQ(setresuid(stranger, stranger, stranger), 0);
   }
   prctl(PR_SET_DUMPABLE, 1);
+}
+
+void allow_addresses(size_t more) {
+  const rlimit limit{status_bytes("VmSize") + more, RLIM_INFINITY};
+  EXPECT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
 }
 
 bool kernel_watches(const void* address) {
@@ -147,10 +166,19 @@ bool kernel_watches(const void* address) {
   return false;
 }
 
-size_t count_mappings() {
-  std::ifstream maps("/proc/self/maps");
-  return std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
+size_t count_mappings(std::span<const char> bytes) {
+  std::ifstream maps("/proc/thread-self/maps");
+  size_t count = 0;
+  for (std::string line; std::getline(maps, line);) {
+    void* begin = nullptr;
+    void* end = nullptr;
+    std::sscanf(line.c_str(), "%p-%p", &begin, &end);
+    if (bytes.empty() || (begin < bytes.data() + bytes.size() && bytes.data() < end)) ++count;
+  }
+  return count;
 }
+
+size_t count_threads() { return std::filesystem::hard_link_count("/proc/self/task") - 2; }
 
 size_t resident_bytes() { return status_bytes("VmRSS"); }
 

@@ -9,9 +9,12 @@
 #include <string>
 #include <thread>
 
+#include "base/system.hpp"
 #include "loopback/loopback.hpp"
 
 namespace pindown::test {
+
+using detail::raw_syscall;  // no hook sees it
 
 inline const size_t kPage = getpagesize();
 inline constexpr int kReadWrite = PROT_READ | PROT_WRITE;
@@ -65,12 +68,19 @@ std::jthread meanwhile(const std::function<void()>& work);
 
 // These are for children.
 void filter_system_call(const char* name, uint32_t seccomp_action);
+void filter_ioctl(unsigned long request, uint32_t seccomp_action);
+// Makes the kernel seem older than Linux 6.11.
+void forbid_mapping_queries();
 void forbid_system_call(const char* name, int error = EPERM);
 void become_unprivileged(size_t pin_limit);
+// Lets the process map only this many more bytes.
+void allow_addresses(size_t more);
 
 // Whether a userfaultfd watches the mapping at this address.
 bool kernel_watches(const void* address);
-size_t count_mappings();
+// The number of mappings that overlap these bytes, or of all.
+size_t count_mappings(std::span<const char> bytes = {});
+size_t count_threads();
 size_t resident_bytes();
 // A line of /proc/self/status that is in kB, such as "VmPin".
 size_t status_bytes(const std::string& name);

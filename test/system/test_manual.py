@@ -13,6 +13,12 @@ class Manual(Case):
             compiler = ["gcc", "-xc"] if language == "c" else ["g++", "-std=c++20", "-xc++"]
             self.call(*compiler, *STRICTLY, f"-I{ROOT}/include", "-", input=code)
 
+    def test_recipe_for_the_monitor_is_right_with_two_threads(self):
+        recipe = re.search(r"^```c\n(.*?)^```", (ROOT / "docs/monitor.md").read_text(), re.M | re.S)[1]
+        self.call("gcc", f"-I{ROOT}/include", "-xc", "-", ROOT / "test/programs/recipe_threads.c", f"-L{BUILD}/lib",
+                  "-lpindown", "-o", self.folder / "recipe", input=recipe)
+        self.call(self.folder / "recipe", env={"LD_LIBRARY_PATH": BUILD / "lib"}, timeout=30)
+
     def test_links_in_the_docs_lead_somewhere(self):
         for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
             for target in re.findall(r"\]\(([^)#]+)", page.read_text()):

@@ -13,22 +13,38 @@ class Surroundings(Case):
                          env=env)
         self.assertGreaterEqual(int(re.search(r"PASSED  \] (\d+)", done.stdout)[1]), 20)
 
-    def test_fresh_under_each_allocator(self):
+    def assert_hits_need_no_probe(self, **env):
+        done = self.call(PROGRAMS / "api_tests", "--gtest_filter=Costs.HitsMakeNoProbe*", env=env)
+        self.assertEqual(("PASSED  ] 1 test" in done.stdout, done.stderr), (True, ""))
+
+    def test_fresh_and_fast_under_each_allocator(self):
         for allocator in ("libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"):
             with self.subTest(allocator):
                 purge_at_once = {"MALLOC_CONF": "dirty_decay_ms:0", "MIMALLOC_DECOMMIT_DELAY": 0,
                                  "TCMALLOC_AGGRESSIVE_DECOMMIT": 1}
                 self.assert_fresh(LD_PRELOAD=allocator, **purge_at_once)
+                self.assert_hits_need_no_probe(LD_PRELOAD=allocator, **purge_at_once)
                 done = self.call(PROGRAMS / "api_tests", "--gtest_filter=Threads.*:Fork.*",
                                  env={"LD_PRELOAD": allocator, **purge_at_once})
                 self.assertNotIn("cannot be preloaded", done.stderr)
 
-    def test_fresh_beside_other_hooks_in_either_order(self):
+    def test_fresh_and_fast_beside_other_hooks_in_either_order(self):
         for order in ("pindown,ucx", "ucx,pindown", "pindown,ompi", "ompi,pindown"):
             with self.subTest(order):
                 # UCX 1.13's own hook breaks mremap to a fixed address, with or without us.
                 changes = "*-*mremap_away:*mremap_onto:*mremap_dontunmap" if "ucx" in order else "*"
                 self.assert_fresh(changes, LD_PRELOAD=PROGRAMS / "librival_hooks.so", RIVAL_ORDER=order)
+                self.assert_hits_need_no_probe(LD_PRELOAD=PROGRAMS / "librival_hooks.so", RIVAL_ORDER=order)
+
+    def test_process_ends_with_its_last_thread_after_main(self):
+        for scene in ("live_cache", "destroyed_cache", "cache_after_main"):
+            with self.subTest(scene):
+                done = self.call(PROGRAMS / "lifetime", scene, timeout=30)
+                self.assertEqual((done.stdout, done.stderr), ("the last thread ends\ndone\n", ""))
+
+    def test_no_call_needs_the_loaders_lock(self):
+        done = self.call(PROGRAMS / "lifetime", "load", PROGRAMS / "libwaiting_constructor.so", timeout=30)
+        self.assertEqual(done.stdout, "done\n")
 
     def test_programs_built_with_sanitizers_start_and_are_fresh(self):
         for sanitizer in ("address", "thread"):

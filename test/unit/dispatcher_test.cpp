@@ -1,8 +1,7 @@
 // The dispatcher, with an event source that a test drives, and each real source with a dispatcher of its own.
 #include "notify/dispatcher.hpp"
 
-#include <sys/syscall.h>
-
+#include "notify/announcement.hpp"
 #include "notify/hook_source.hpp"
 #include "notify/userfaultfd_source.hpp"
 #include "support/support.hpp"
@@ -24,17 +23,18 @@ struct RecordingSource final : EventSource {
 };
 
 struct NeedsNothing final : Subscriber {
-  void on_change(Range /*range*/) noexcept override {}
+  void on_change(Range range) noexcept override { changes.push_back(range); }
   [[nodiscard]] bool needs(Range /*range*/) const noexcept override { return false; }
+
+  std::vector<Range> changes;
 };
 
 Range range_of(std::span<char> bytes) { return pages_of(bytes.data(), bytes.size()); }
 
 std::vector<Range> drain(Dispatcher& dispatcher, EventQueue& queue) {
-  std::vector<Range> ranges;
-  for (ChangeList& changes = dispatcher.take_changes(queue); !changes.empty();)
-    ranges.push_back(changes.pop());
-  return ranges;
+  NeedsNothing subscriber;
+  dispatcher.drain(queue, subscriber);
+  return subscriber.changes;
 }
 
 class DispatcherPart : public testing::Test {
@@ -67,7 +67,7 @@ TEST_F(DispatcherPart, WatchesWholeMappingsUntilNoQueueReliesOnThem) {
 TEST_F(DispatcherPart, ChangeReachesOnlyTheQueuesThatWatchIt) {
   ASSERT_EQ(watch(*first, pages.all()), nullptr);
   const std::array<uint64_t, 2> before{first->counter->count, second->counter->count};
-  dispatcher.end_change(dispatcher.begin_change({range_of(pages.span(1)), Effect::discard}));
+  dispatcher.before_change({range_of(pages.span(1)), Effect::discard});
   EXPECT_GT(first->counter->count, before[0]);
   EXPECT_EQ(second->counter->count, before[1]);
   EXPECT_EQ(drain(dispatcher, *first), std::vector{range_of(pages.span(1))});
@@ -78,27 +78,67 @@ TEST_F(DispatcherPart, ChangeReachesOnlyTheQueuesThatWatchIt) {
 }
 
 TEST_F(DispatcherPart, NoWatchBeginsDuringAChangeOrAgainstASourcesWill) {
-  const InFlight::Ticket ticket = dispatcher.begin_change({range_of(pages.span(1)), Effect::discard});
-  EXPECT_EQ(watch(*first, pages.span(1)), &kChanging);
-  dispatcher.end_change(ticket);
+  {
+    const Announcement discard(dispatcher, {range_of(pages.span(1)), Effect::discard});
+    EXPECT_EQ(watch(*first, pages.span(1)), &kChanging);
+    EXPECT_EQ(watch(*first, pages.span(3)), nullptr);
+    EXPECT_EQ(source.watched, range_of(pages.span(2, 6)));
+  }
   source.refusal = &kUnwatchable;
   EXPECT_EQ(watch(*first, pages.span(1)), &kUnwatchable);
   source.refusal = nullptr;
   EXPECT_EQ(watch(*first, pages.span(1)), nullptr);
 }
 
-// A source lasts as long as its process, so each of these has a process of its own.
+TEST_F(DispatcherPart, DiscardLiftsTheWatchAndOneThatCannotComeBackIsGone) {
+  ASSERT_EQ(watch(*first, pages.all()), nullptr);
+  const Range page = range_of(pages.span(1));
+  { const Announcement discard(dispatcher, {page, Effect::discard}); }
+  EXPECT_EQ(source.unwatched, page);
+  EXPECT_EQ(source.watched, page);
+  EXPECT_TRUE(first->watched.contains(page));
+
+  source.refusal = &kUnwatchable;
+  { const Announcement discard(dispatcher, {page, Effect::discard}); }
+  EXPECT_FALSE(first->watched.overlaps(page));
+}
+
+TEST_F(DispatcherPart, ProbingGrowsWithWhatRawCallsTheProgramShows) {
+  const Range made = range_of(pages.span(0, 4));
+  dispatcher.set_hooks_reporting(true);
+  dispatcher.after_map(made, false);
+  dispatcher.post({range_of(pages.span(0)), Effect::unmap});
+  dispatcher.post({range_of(pages.span(1)), Effect::discard, true});
+  drain(dispatcher, *first);
+  EXPECT_EQ(dispatcher.probing(), Probing::never);
+
+  dispatcher.post({range_of(pages.span(1, 2)), Effect::unmap, true});
+  drain(dispatcher, *first);
+  EXPECT_EQ(dispatcher.probing(), Probing::exposed);
+  EXPECT_FALSE(dispatcher.exposed(range_of(pages.span(3))));
+  EXPECT_TRUE(dispatcher.exposed(range_of(pages.span(3, 2))));
+
+  dispatcher.after_map(range_of(pages.span(1)), false);
+  ASSERT_EQ(watch(*first, pages.span(1)), nullptr);
+  EXPECT_EQ(dispatcher.probing(), Probing::exposed);
+  ASSERT_EQ(watch(*first, pages.span(2)), nullptr);  // mapped again, and by no hook
+  EXPECT_EQ(dispatcher.probing(), Probing::always);
+}
+
+// The hooks may go to a dispatcher for as long as the process lasts, so each of these has a process of its
+// own.
 TEST(EventSources, UserfaultfdReportsARawCallBeforeItReturns) {
   test::in_child([] {
     static Dispatcher dispatcher;
-    static std::atomic<int> unannounced = 0;
-    static UserfaultfdSource source(dispatcher, [] { ++unannounced; });
+    static UserfaultfdSource source(dispatcher);
+    source.add_user();
     static const auto queue = dispatcher.open_queue({&source}, nullptr);
     const Pages pages(4);
     ASSERT_EQ(dispatcher.watch(*queue, range_of(pages.all()), Backing::anonymous), nullptr);
-    syscall(SYS_munmap, pages.at(3), kPage);
+    raw_syscall(SYS_munmap, pages.at(3), kPage);
     EXPECT_EQ(drain(dispatcher, *queue), std::vector{range_of(pages.span(3))});
-    EXPECT_EQ(unannounced, 1);
+    source.remove_user();
+    EXPECT_FALSE(test::kernel_watches(pages.at()));
   });
 }
 
@@ -106,7 +146,7 @@ TEST(EventSources, HooksReportACallOfLibcs) {
   test::in_child([] {
     static Dispatcher dispatcher;
     static HookSource source(dispatcher);
-    source.start();
+    source.add_user();
     static const auto queue = dispatcher.open_queue({&source}, nullptr);
     const Pages pages(4);
     ASSERT_EQ(dispatcher.watch(*queue, range_of(pages.all()), Backing::anonymous), nullptr);

@@ -1,6 +1,5 @@
 // Seeded random work from several threads on one stretch of memory, through caches that share a budget.
 // MODEL_OPERATIONS lengthens the run.
-#include <sys/syscall.h>
 
 #include <cstring>
 #include <iostream>
@@ -181,7 +180,7 @@ class Simulation {
     } else if (how == 2) {
       worked = mremap(map(nullptr, 0), size, size, MREMAP_MAYMOVE | MREMAP_FIXED, at) == at;
     } else if (how == 3 && raw_calls_) {
-      worked = syscall(SYS_madvise, at, size, MADV_DONTNEED) == 0;
+      worked = raw_syscall(SYS_madvise, at, size, MADV_DONTNEED) == 0;
     } else {
       worked = madvise(at, size, MADV_DONTNEED) == 0;
     }

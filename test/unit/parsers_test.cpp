@@ -1,6 +1,6 @@
 // Settings as people type them, and the kernel's files.
 #include "base/error.hpp"
-#include "notify/mappings.hpp"
+#include "notify/mapping.hpp"
 #include "rcache/settings.hpp"
 #include "support/support.hpp"
 
@@ -50,7 +50,7 @@ TEST(MapsFile, TellsTheKindsOfMappingApart) {
            {"rw-s 00000000 00:01 5       /dev/shm/segment", shared},
            {"rw-s 00000000 00:01 0       /SYSV00000000 (deleted)", special},
            {"rw-s 00000000 00:05 9       /dev/nvidia0", special},
-           {"---p 00000000 00:00 0 ", special},
+           {"---p 00000000 00:00 0 ", anonymous},
            {"r--p 00000000 00:00 0       [vvar]", special}}) {
     const Mapping mapping = parse_maps_line(std::string("1000-3000 ") + rest).value_or(Mapping{});
     EXPECT_EQ(mapping.range, (Range{0x1000, 0x3000})) << rest;

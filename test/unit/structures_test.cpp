@@ -3,7 +3,7 @@
 #include <deque>
 #include <random>
 
-#include "notify/change_list.hpp"
+#include "notify/changed_ranges.hpp"
 #include "notify/inbox.hpp"
 #include "notify/range_set.hpp"
 #include "rcache/page_table.hpp"
@@ -56,7 +56,11 @@ TEST_F(Structure, RangeSetAgreesWithABitmap) {
   for (int step = 0; step < 10'000; ++step) {
     const Range range = some_range(model.size(), 40);
     const bool add = below(2) == 0;
-    add ? set.insert(range) : set.erase(range);
+    ASSERT_TRUE(!add ? set.erase(range) : step % 2 == 0 ? set.add(range) : set.replace(range));
+    if (add && step % 2 == 0) {
+      const Range piece = set.first_overlap(range);
+      ASSERT_EQ(set.first_overlap({piece.end, piece.end + 1}), Range()) << "neighbours were not joined";
+    }
     for (size_t at = range.begin; at < range.end; ++at) model[at] = add;
 
     const Range query = some_range(model.size(), 40);
@@ -119,24 +123,28 @@ TEST_F(Structure, LookupEntryServesNothingThatItsRegionDoesNot) {
   EXPECT_GT(by_word, 500U);
 }
 
-TEST_F(Structure, FullListsWidenAndLoseNothing) {
-  const auto list = std::make_unique<ChangeList>();
+TEST_F(Structure, ChangedRangesAreExactAndAFullInboxLosesNothing) {
+  Pool<RangeSet::Piece> pool(arena);
+  ChangedRanges set(pool);
   const auto inbox = std::make_unique<Inbox>();
-  std::vector<Range> changes(5'000);
-  for (Range& change : changes) {
-    change = some_range(size_t{1} << 47, 1 << 20);
-    list->push(change);
-    inbox->push({change});
+  std::vector<Range> changes;
+  for (uintptr_t at = 0; changes.size() < 5'000; at = changes.back().end) {
+    at += 1 + below(size_t{1} << 34);
+    set.add(changes.emplace_back(Range{at, at + 1 + below(1 << 20)}));
+    inbox->push({changes.back()});
   }
-  std::array<std::vector<Range>, 2> reports;
-  while (!list->empty()) reports[0].push_back(list->pop());
-  inbox->drain([&](Change change) { reports[1].push_back(change.range); });
-  for (const std::vector<Range>& report : reports) {
-    EXPECT_LE(report.size(), ChangeList::kCapacity);
-    for (const Range change : changes) {
-      ASSERT_TRUE(std::ranges::any_of(report, [&](Range wide) { return wide.contains(change); }));
-    }
-  }
+  std::vector<Range> taken(changes.size() + 1);
+  uintptr_t cursor = 0;
+  ASSERT_EQ(set.take(cursor, std::span(taken).first(100)), 100U);
+  set.add({0, 1});  // behind the cursor, so it is for the next drain
+  taken.resize(100 + set.take(cursor, std::span(taken).subspan(100)));
+  EXPECT_EQ(taken, changes);
+  EXPECT_FALSE(set.empty());
+
+  std::vector<Range> report;
+  inbox->drain([&](const Change& change) { report.push_back(change.range); });
+  for (const Range change : changes)
+    ASSERT_TRUE(std::ranges::any_of(report, [&](Range wide) { return wide.contains(change); }));
 }
 
 }  // namespace

@@ -149,7 +149,8 @@ static struct pindown_watch *create_watch(struct pindown_monitor *monitor,
 	if (error) {
 		kfree(watch);
 		pindown_quota_uncharge(monitor->quota);
-		return ERR_PTR(error);
+		/* A signal interrupts the first notifier's registration. */
+		return ERR_PTR(error == -EINTR ? -ERESTARTSYS : error);
 	}
 
 	/*

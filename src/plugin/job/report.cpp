@@ -10,7 +10,9 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "base/system.hpp"
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
+#include "base/exit_watch.hpp"
 #include "base/thread.hpp"
 #include "plugin/job/job.hpp"
 
@@ -21,7 +23,7 @@ using detail::Descriptor;
 using Json = nlohmann::ordered_json;
 
 std::atomic<pid_t> joined;
-std::atomic<int> listener = -1;
+Descriptor& listener = *new Descriptor;  // never destroyed, as its thread runs on during exit
 
 Json report() {
   pindown_stats stats{};
@@ -50,9 +52,9 @@ std::string text_of(const Json& json) {
 }
 
 // The thread sleeps in accept, so it takes no time from a job that nobody watches.
-void answer_for_ever(const Descriptor& listening, Descriptor::Identity identity) try {
-  while (listening.identity() == identity) {  // the program may close it, and reuse its number
-    const Descriptor client(accept4(listening.get(), nullptr, nullptr, SOCK_CLOEXEC));
+void answer_for_ever() try {
+  for (;;) {
+    const Descriptor client(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!client && errno != ECONNABORTED) return;
     if (!peer_is_same_user(client.get())) continue;
     const std::string text = text_of(report());
@@ -63,19 +65,20 @@ void answer_for_ever(const Descriptor& listening, Descriptor::Identity identity)
 }
 
 void listen_for_top() {
-  static const int closes_in_child =
-      pthread_atfork(nullptr, nullptr, [] { Descriptor(listener.exchange(-1)); });
+  static const int closes_in_child = pthread_atfork(nullptr, nullptr, [] { listener = Descriptor(); });
   Descriptor made(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const SocketAddress address(socket_prefix() + std::to_string(getpid()));
   if (closes_in_child != 0 || bind(made.get(), address.get(), address.size) != 0 ||
       listen(made.get(), 8) != 0)
     return;
-  detail::start_background_thread("pindown-top", [fd = made.get(), identity = made.identity()] {
-    Descriptor borrowed(fd);
-    answer_for_ever(borrowed, identity);
-    borrowed.release();
-  }).detach();
-  listener = made.release();
+  listener = std::move(made);
+  // It lasts as long as the process.
+  struct Server {
+    detail::ExitWatch exit_watch;
+    detail::Thread thread{detail::kTopThread, detail::Thread::Stack::usual, answer_for_ever};
+  };
+  [[maybe_unused]] static const Server* volatile server = nullptr;
+  server = new Server;
 }
 
 // By a rename, so that a reader never finds half a file.

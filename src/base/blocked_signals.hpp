@@ -1,0 +1,28 @@
+// While it lives, no signal handler runs on the calling thread, unless the thread's own instruction faults.
+// A thread that is started meanwhile inherits that. It calls nothing in libc.
+#pragma once
+
+#include <csignal>
+#include <cstdint>
+
+#include "base/system.hpp"
+
+namespace pindown::detail {
+
+class BlockedSignals {
+ public:
+  BlockedSignals() noexcept {
+    uint64_t blocked = UINT64_MAX;
+    for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS})
+      blocked &= ~(1UL << (fault - 1));
+    raw_syscall(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &before_, sizeof(before_));
+  }
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals() { raw_syscall(SYS_rt_sigprocmask, SIG_SETMASK, &before_, nullptr, sizeof(before_)); }
+
+ private:
+  uint64_t before_ = 0;
+};
+
+}  // namespace pindown::detail

@@ -1,0 +1,45 @@
+// Finds a mapping on kernels that cannot be asked for one (before Linux 6.11), at a cost that does not depend
+// on how many there are. It changes nothing, and allocates nothing.
+//
+// An mremap that asks to grow a range in place, right into the stack, always fails. It fails with EFAULT if
+// the range is not within one mapping, and with ENOMEM if it is, so a search finds the mapping's ends. With
+// those, /proc has a link to the mapping's file, or none if the mapping is anonymous.
+#pragma once
+
+#include <span>
+
+#include "notify/mapping.hpp"
+
+namespace pindown::detail {
+
+// Not thread-safe.
+class MappingFinder {
+ public:
+  MappingFinder() noexcept;
+  MappingFinder(const MappingFinder&) = delete;
+  MappingFinder& operator=(const MappingFinder&) = delete;
+  ~MappingFinder();
+
+  enum class Result : uint8_t {
+    unmapped,
+    anonymous,
+    known_file,  // one whose name tells its kind
+    other,       // not anonymous, and only the list of mappings can say more
+    unknown,
+  };
+  // Looks for the mapping that has the first page of `likely`, which is quickest if that is all of it. The
+  // protection stays unknown.
+  Result find(Range likely, Mapping& found) noexcept;
+
+ private:
+  // Sets `refused_` if the kernel gives neither of its two answers.
+  bool within_one_mapping(Range range) noexcept;
+  Range extent(Range known) noexcept;
+  static long read_link(Range mapping, std::span<char> name) noexcept;
+
+  uintptr_t stack_page_;
+  Range control_;  // a mapping with a file, to show that a missing link means something
+  bool refused_ = false;
+};
+
+}  // namespace pindown::detail

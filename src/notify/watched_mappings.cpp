@@ -1,0 +1,39 @@
+#include "notify/watched_mappings.hpp"
+
+namespace pindown::detail {
+
+long WatchedMappings::watch(Range range) noexcept {
+  const long result = userfaultfd_.watch(range);
+  if (result == 0) ranges_.add(range);
+  return result;
+}
+
+void WatchedMappings::unwatch(Range range) noexcept {
+  ranges_.for_each_overlap(range, [&](Range piece) { userfaultfd_.unwatch(piece.intersection(range)); });
+  ranges_.erase(range);
+}
+
+// Mappings of different protection count too, as a later mprotect may make them alike.
+void WatchedMappings::join(Range range, Mappings& mappings, const InFlight& in_flight) noexcept {
+  const size_t page = page_size();
+  // Returns what it has watched, which is empty on failure.
+  const auto watch_mapping_at = [&](uintptr_t address) {
+    const Range mapping = mappings.anonymous_mapping(address == range.begin ? range : pages_of(address, 1));
+    const Range part = InFlight::Snapshot(in_flight).unchanging_part(mapping, address);
+    return !part.empty() && watch(part) == 0 ? part : Range();
+  };
+  const Range around{range.begin - std::min(range.begin, page), range.end + page};
+  for (Range left = around, piece; !(piece = ranges_.first_overlap(left)).empty(); left.begin = piece.end) {
+    for (Range below = piece; !below.empty() && below.begin >= std::max(left.begin + page, range.begin);)
+      below = watch_mapping_at(below.begin - page);
+    for (Range above; piece.end <= range.end && !(above = watch_mapping_at(piece.end)).empty();)
+      piece = above.hull(ranges_.first_overlap(above));
+  }
+}
+
+void WatchedMappings::note(const Change& change) noexcept {
+  if (change.effect == Effect::unmap) ranges_.erase(change.range);
+  if (change.effect == Effect::arrive) ranges_.add(change.range);
+}
+
+}  // namespace pindown::detail

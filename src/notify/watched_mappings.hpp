@@ -1,0 +1,38 @@
+// The memory that our userfaultfd has. That is more than the subscribers watch.
+//
+// The kernel joins two mappings only if both are watched or neither is. And once a new mapping has been
+// touched, it never joins its neighbour. So one that the program makes beside watched memory is watched too,
+// before the program gets it. Otherwise mremap would fail across the two, and a growing heap would become
+// thousands of mappings.
+#pragma once
+
+#include "notify/in_flight.hpp"
+#include "notify/mappings.hpp"
+#include "notify/range_set.hpp"
+#include "notify/userfaultfd.hpp"
+
+namespace pindown::detail {
+
+// It needs the dispatcher's lock. Freshness never rests on this record: where a raw call or a lack of memory
+// makes it wrong, a later call only waits for the reader.
+class WatchedMappings {
+ public:
+  explicit WatchedMappings(const Userfaultfd& userfaultfd) : userfaultfd_(userfaultfd) {}
+
+  // Returns the kernel's result.
+  long watch(Range range) noexcept;
+  void unwatch(Range range) noexcept;
+  // Watches the anonymous mappings in the range, and on either side of it, that touch watched memory.
+  void join(Range range, Mappings& mappings, const InFlight& in_flight) noexcept;
+  void note(const Change& change) noexcept;
+
+  [[nodiscard]] bool overlap(Range range) const noexcept { return ranges_.overlaps(range); }
+
+ private:
+  const Userfaultfd& userfaultfd_;
+  Arena arena_;
+  Pool<RangeSet::Piece> pieces_{arena_};
+  RangeSet ranges_{pieces_};
+};
+
+}  // namespace pindown::detail

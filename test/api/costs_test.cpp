@@ -1,0 +1,142 @@
+// What we cost the program, by counting calls and sleeps. The benchmarks have the times.
+#include <linux/userfaultfd.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+
+#include <atomic>
+
+#include "support/mock_backend.hpp"
+
+namespace pindown::test {
+namespace {
+
+class Costs : public testing::Test {
+ protected:
+  // A probe then fails, so that an acquire which needs one is no hit.
+  static void forbid_probes() { filter_ioctl(UFFDIO_WRITEPROTECT, SCMP_ACT_ERRNO(EPERM)); }
+  bool kept(std::span<char> bytes) { return hits(cache, bytes) || hits(cache, bytes); }
+
+  MockBackend mock;
+  Cache cache{mock.backend(), {PINDOWN_MONITOR_HYBRID, 0, PINDOWN_UNLIMITED}};
+};
+
+// Ending the watch is what walks the mapping's page tables.
+TEST_F(Costs, LargeMappingStaysWatchedHoweverItsRegionsEnd) {
+  const Pages large(1 << 14);
+  const std::span piece = large.span(8, 4);
+  ASSERT_TRUE(kept(piece));
+  large.discard(8, 4);
+  cache.progress();
+  EXPECT_TRUE(kernel_watches(large.at())) << "after a change";
+  ASSERT_TRUE(kept(piece));
+  ASSERT_EQ(pindown_evict(cache.get()), 0);
+  EXPECT_TRUE(kernel_watches(large.at())) << "after an eviction";
+  ASSERT_TRUE(kept(piece));
+  cache.flush(piece);
+  EXPECT_TRUE(kernel_watches(large.at())) << "after a flush";
+  mock.on_pin = [](const MockBackend::Pin&) { return -EIO; };
+  EXPECT_THROW(hits(cache, piece), Error);
+  EXPECT_TRUE(kernel_watches(large.at())) << "after a failed pin";
+  EXPECT_EQ(count_mappings(large.all()), 1U);
+  cache.flush(large.all());
+  EXPECT_FALSE(kernel_watches(large.at())) << "after a flush of all of it";
+}
+
+TEST_F(Costs, CallsThroughLibcDoNotSleep) {
+  const Pages pages(64);
+  ASSERT_TRUE(kept(pages.span(0)));
+  const auto sleeps = [] {
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+  };
+  const long before = sleeps();
+  for (int round = 0; round < 200; ++round) {
+    pages.discard(1 + round % 60);
+    pages.unmap_and_refill(1 + round % 60);
+  }
+  EXPECT_LT(sleeps() - before, 20);
+  EXPECT_TRUE(hits(cache, pages.span(0)));
+}
+
+TEST_F(Costs, ChangesThatTouchNoRegionEndNone) {
+  constexpr size_t kRegions = 2500;
+  const Pages pages(4 * kRegions);
+  for (size_t i = 0; i < kRegions; ++i) cache.acquire(pages.span(4 * i), kWrite).reset();
+  for (size_t i = 0; i < kRegions; ++i) pages.discard(i * 7 % kRegions * 4 + 1);
+  for (size_t i = 0; i < kRegions; ++i) raw_syscall(SYS_madvise, pages.at(4 * i + 3), kPage, MADV_DONTNEED);
+  EXPECT_EQ(cache.stats().invalidations, 0U);
+}
+
+TEST_F(Costs, AfterARawUnmapOnlyMemoryThatNoHookMadeIsProbed) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitizer maps by raw system calls";
+  in_child([&] {
+    cache.progress();  // starts the child's own monitor
+    const Pages hooked(2);
+    auto* raw = reinterpret_cast<char*>(raw_syscall(SYS_mmap, 0, 2 * kPage, kReadWrite, kAnonymous, -1, 0));
+    ASSERT_TRUE(kept(hooked.all()) && kept({raw, kPage}));
+    raw_syscall(SYS_munmap, raw + kPage, kPage);
+    EXPECT_TRUE(hits(cache, {raw, kPage}));
+    forbid_probes();
+    EXPECT_TRUE(hits(cache, hooked.all()));
+    EXPECT_FALSE(hits(cache, {raw, kPage}));
+  });
+}
+
+// The system tests also run this under other allocators, and beside other libraries' hooks.
+TEST_F(Costs, HitsMakeNoProbeAfterTheAllocatorHasFreedCachedBlocks) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitizer maps by raw system calls";
+  in_child([&] {
+    constexpr size_t kBlock = 40 << 20;  // glibc always returns this much to the kernel
+    for (int round = 0; round < 3; ++round) {
+      const std::unique_ptr<char, void (*)(void*)> block(static_cast<char*>(std::malloc(kBlock)), std::free);
+      ASSERT_TRUE(kept({block.get(), kPage}) && kept(Pages(1).all()));
+    }
+    const Pages pages(1);
+    std::vector<char> block(1 << 20);
+    ASSERT_TRUE(kept(pages.all()) && kept(block));
+    forbid_probes();
+    EXPECT_TRUE(hits(cache, pages.all()));
+    EXPECT_TRUE(hits(cache, block));
+  });
+}
+
+// The other thread's acquires drain each change, at times before it has signalled the descriptor.
+TEST_F(Costs, DescriptorIsNotLeftReadableWithNoWork) {
+  const int fd = cache.fd();
+  const Pages pages(2);
+  for (int round = 0; round < 300; ++round) {
+    ASSERT_TRUE(kept(pages.span(1)));
+    std::atomic<int> uses = 0;
+    {
+      const std::jthread other([&](const std::stop_token& stop) {
+        for (; !stop.stop_requested(); ++uses) cache.acquire(pages.span(0), kWrite).reset();
+      });
+      while (uses < 2) std::this_thread::yield();
+      pages.discard(1);
+    }
+    cache.progress();
+    ASSERT_FALSE(readable(fd)) << "in round " << round;
+  }
+}
+
+TEST_F(Costs, KernelWithoutQueriesNeedsNoReadOfTheListOfMappings) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitizer's reports need to read files";
+  in_child([&] {
+    forbid_mapping_queries();
+    cache.progress();
+    forbid_system_call("pread64");
+    for (const size_t count : {1, 3, 1000}) {
+      const Pages pages(count);
+      EXPECT_TRUE(kept(pages.span(count / 2)));
+      EXPECT_TRUE(kernel_watches(pages.at()) && kernel_watches(pages.at(count - 1)));
+      EXPECT_FALSE(kernel_watches(pages.at(count)));
+    }
+    EXPECT_FALSE(kept(Pages(1, kReadWrite, MAP_SHARED | MAP_ANONYMOUS).all()));
+    EXPECT_FALSE(kept(Pages(1, PROT_NONE).all()));
+  });
+}
+
+}  // namespace
+}  // namespace pindown::test

@@ -1,0 +1,127 @@
+// Programs that close descriptors which they did not open, and get their numbers back.
+#include <fcntl.h>
+
+#include <pindown/monitor.hpp>
+
+#include "support/mock_backend.hpp"
+
+namespace pindown::test {
+namespace {
+
+constexpr int kFiles = 24;
+
+int lowest_free_descriptor() {
+  const int fd = dup(STDERR_FILENO);
+  close(fd);
+  return fd;
+}
+
+// Puts an empty file of the program's in place of every descriptor from the first on.
+void take_descriptors(int first) {
+  for (int fd = first; fd < first + kFiles; ++fd) close(fd);
+  for (int fd = first; fd < first + kFiles; ++fd) ASSERT_EQ(memfd_create("the program's", 0), fd);
+}
+
+void expect_open_and_empty(int first) {
+  for (int fd = first; fd < first + kFiles; ++fd) EXPECT_EQ(lseek(fd, 0, SEEK_END), 0) << "descriptor " << fd;
+}
+
+class Descriptors : public testing::TestWithParam<pindown_monitor_kind> {
+  void SetUp() override {
+    if (const char* reason = why_not(GetParam())) GTEST_SKIP() << reason;
+  }
+};
+
+TEST_P(Descriptors, TakenOnesAreNeitherUsedNorClosed) {
+  in_child([] {
+    const int first = lowest_free_descriptor();
+    MockBackend mock;
+    {
+      Cache cache(mock.backend(), {GetParam(), PINDOWN_PROGRESS_THREAD});
+      Monitor monitor({GetParam()});
+      const Pages pages(2);
+      hits(cache, pages.all());
+      monitor.watch(pages.all(), 1);
+      take_descriptors(first);
+      pages.unmap_and_refill(0);
+      raw_syscall(SYS_madvise, pages.at(1), kPage, MADV_DONTNEED);
+      EXPECT_FALSE(hits(cache, pages.all()));
+      std::array<Notification, 1> changes{};
+      EXPECT_EQ(monitor.get(changes).size(), 1U);
+      in_child([&] { expect_open_and_empty(first); });
+    }
+    expect_open_and_empty(first);
+    in_child([&] { expect_open_and_empty(first); });
+  });
+}
+
+TEST_P(Descriptors, ChangeRightAfterTheCloseIsSeen) {
+  for (int round = 0; round < (have_module() ? 1 : 10); ++round) {
+    in_child([] {
+      loopback::UringChannel channel;
+      const int first = lowest_free_descriptor();
+      Cache cache(channel.backend(), {GetParam()});
+      const Pages pages(1);
+      const auto discard = [&] {
+        if (GetParam() == PINDOWN_MONITOR_HOOKS) return pages.discard(0);
+        raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+      };
+      ASSERT_TRUE(sends_fresh(cache, channel, pages.all()));
+      take_descriptors(first);
+      for (int changes = 0; changes < 3; ++changes) {
+        discard();
+        EXPECT_TRUE(sends_fresh(cache, channel, pages.all()));
+      }
+    });
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Monitors, Descriptors,
+                         testing::Values(PINDOWN_MONITOR_MODULE, PINDOWN_MONITOR_HYBRID, PINDOWN_MONITOR_UFFD,
+                                         PINDOWN_MONITOR_HOOKS),
+                         [](const auto& test) { return pindown_monitor_name(test.param); });
+
+TEST(TakenDescriptors, AreReplacedSoThatCachingGoesOn) {
+  in_child([] {
+    const int first = lowest_free_descriptor();
+    MockBackend mock;
+    Cache cache(mock.backend(), {PINDOWN_MONITOR_HYBRID});
+    take_descriptors(first);
+    const Pages pages(1);
+    EXPECT_TRUE(eventually([&] { return hits(cache, pages.all()); }));
+    raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+    EXPECT_FALSE(hits(cache, pages.all()));
+    expect_open_and_empty(first);
+  });
+}
+
+TEST(TakenDescriptors, ClosedStandardStreamsStayFreeForTheProgram) {
+  in_child([] {
+    close(STDIN_FILENO);
+    MockBackend mock;
+    const Cache cache(mock.backend(), {.flags = PINDOWN_PROGRESS_THREAD});
+    EXPECT_EQ(open("/dev/null", O_RDONLY), STDIN_FILENO);
+  });
+}
+
+TEST(LastCache, LeavesNoThreadNoDescriptorAndNoWatch) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitizer has threads of its own";
+  in_child([] {
+    const int first = lowest_free_descriptor();
+    const Pages large(1 << 14);
+    MockBackend mock;
+    for (int round = 0; round < 20; ++round) {
+      {
+        Cache cache(mock.backend(), {.flags = PINDOWN_PROGRESS_THREAD});
+        hits(cache, large.span(0));
+        ASSERT_TRUE(hits(cache, large.span(0)));
+      }
+      ASSERT_EQ(count_threads(), 1U);
+    }
+    EXPECT_FALSE(kernel_watches(large.at()));
+    for (int fd = first; fd < first + kFiles; ++fd) EXPECT_EQ(fcntl(fd, F_GETFD), -1) << fd;
+  });
+}
+
+}  // namespace
+}  // namespace pindown::test
