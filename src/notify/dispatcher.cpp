@@ -113,7 +113,7 @@ const Refusal* Dispatcher::check(const std::optional<Mapping>& mapping, Backing 
 
 // A larger mapping stays watched until it is unmapped, or until the range is all of it.
 void Dispatcher::unwatch(EventQueue& queue, Range range, const Subscriber& subscriber) noexcept {
-  const size_t largest = range == kAllAddresses ? kCheapToUnwatch : std::max(kCheapToUnwatch, range.size());
+  const size_t largest = range == kAllAddresses ? kCheapToUnwatch : kCheapToUnwatch + range.size();
   const Lock lock(lock_);
   catch_up();
   queue.watched.for_each_overlap(range, [&](Range piece) {
@@ -128,11 +128,12 @@ void Dispatcher::drop_watch(EventQueue& queue, Range piece, size_t largest) noex
     const std::optional<Mapping> mapping = mappings_.covering(piece);
     if (!mapping) return;
     for (EventSource* source : queue.sources) {
+      const Range whole = source->watched_with(mapping->range);
       const auto relies_on_it = [&](const EventQueue& other) {
-        return other.uses(source) && other.watched.overlaps(mapping->range);
+        return other.uses(source) && other.watched.overlaps(whole);
       };
-      if (mapping->range.size() <= largest && std::none_of(queues_.begin(), queues_.end(), relies_on_it))
-        source->unwatch(mapping->range);
+      if (whole.size() <= largest && std::none_of(queues_.begin(), queues_.end(), relies_on_it))
+        source->unwatch(whole);
     }
     piece.begin = mapping->range.end;
   }
@@ -192,6 +193,12 @@ void Dispatcher::watch_again(EventQueue& queue, Range discarded) noexcept {
   });
 }
 
+void Dispatcher::before_map(Range range) noexcept {
+  const Lock lock = lock_for_hook();
+  if (!lock) return;
+  for (EventSource* source : sources_) source->prepare_gap(range, mappings_, unlocked_.in_flight);
+}
+
 // Whatever had the range is gone. If that is news, a raw unmap has freed it and is yet to be reported.
 void Dispatcher::after_map(Range range, bool rounded_up) noexcept {
   const Lock lock = lock_for_hook();
@@ -205,7 +212,7 @@ void Dispatcher::after_map(Range range, bool rounded_up) noexcept {
   keep_joined(range);
 }
 
-void Dispatcher::before_protect(Range range) noexcept {
+void Dispatcher::before_flags_change(Range range) noexcept {
   if (const Lock lock = lock_for_hook()) keep_joined(range);
 }
 

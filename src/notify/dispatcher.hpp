@@ -50,9 +50,12 @@ class Dispatcher {
   void before_change(const Change& change) noexcept;
   // `change` covers all that the call announced.
   void end_call(InFlight::Ticket ticket, const Change& change, bool still_mapped) noexcept;
+  // For a call that names where its mapping should go.
+  void before_map(Range range) noexcept;
   // With `rounded_up`, the kernel may have mapped more, to fill a huge page.
   void after_map(Range range, bool rounded_up) noexcept;
-  void before_protect(Range range) noexcept;
+  // Before a call changes the protection of mappings, or another of their flags.
+  void before_flags_change(Range range) noexcept;
 
   // For a source that may not wait for the lock.
 

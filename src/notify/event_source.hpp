@@ -25,11 +25,15 @@ class EventSource {
   // The rest runs under the dispatcher's lock, so it may not allocate or make a call that a hook sees.
 
   [[nodiscard]] virtual const Refusal* watch(Range /*mapping*/) noexcept { return nullptr; }
+  // The mapping, and the neighbours whose watches may only end together with its own.
+  [[nodiscard]] virtual Range watched_with(Range mapping) const noexcept { return mapping; }
   // Ends whatever watches the source has in the range.
   virtual void unwatch(Range /*range*/) noexcept {}
   // The program is making or changing the mappings in the range. If the source's watches would keep those
   // from joining their neighbours, it puts that right.
   virtual void keep_joined(Range /*range*/, Mappings& /*mappings*/, const InFlight& /*in_flight*/) noexcept {}
+  // The same, before the program maps the range.
+  virtual void prepare_gap(Range /*gap*/, Mappings& /*mappings*/, const InFlight& /*in_flight*/) noexcept {}
   // Hears of every change that the dispatcher delivers, from any source.
   virtual void note(const Change& /*change*/) noexcept {}
 

@@ -41,14 +41,15 @@ size_t page_size_at(uintptr_t address) {
   return size;
 }
 
+enum class Advice : uint8_t { harmless, sets_a_flag, discards };
+
 // Advice that is not listed counts as a discard, so that a later kernel's is safe.
-bool keeps_pages(uintptr_t advice) {
+Advice kind_of(uintptr_t advice) {
   constexpr int kCold = 20, kPageOut = 21, kCollapse = 25;
   switch (static_cast<int>(advice)) {
     case MADV_NORMAL:
     case MADV_RANDOM:
     case MADV_SEQUENTIAL:
-    case MADV_WILLNEED:
     case MADV_DONTFORK:
     case MADV_DOFORK:
     case MADV_MERGEABLE:
@@ -59,14 +60,16 @@ bool keeps_pages(uintptr_t advice) {
     case MADV_DODUMP:
     case MADV_WIPEONFORK:
     case MADV_KEEPONFORK:
+      return Advice::sets_a_flag;
+    case MADV_WILLNEED:
     case kCold:
     case kPageOut:
     case kPopulateRead:
     case kPopulateWrite:
     case kCollapse:
-      return true;
+      return Advice::harmless;
     default:
-      return false;
+      return Advice::discards;
   }
 }
 
@@ -76,12 +79,26 @@ void after_map(Dispatcher& dispatcher, long result, size_t length, bool rounded_
   dispatcher.after_map(pages_of(result, length), rounded_up);
 }
 
-// Makes a call that takes the mappings in the range away, if it works.
-long replace(Dispatcher& dispatcher, Range range, const SystemCall& call, Proceed* proceed) {
-  Announcement announcement(dispatcher, {range, Effect::unmap});
+// Makes a call that takes the mappings in `replaced` away, if it works, and that may map `target`.
+long replace(Dispatcher& dispatcher, Range replaced, const SystemCall& call, Proceed* proceed,
+             Range target = {}) {
+  Announcement announcement(dispatcher, {replaced, Effect::unmap});
+  if (target.begin != 0) {
+    const BlockedSignals blocked;
+    dispatcher.before_map(target);
+  }
   const long result = proceed(call);
   announcement.note_unmapped(!is_error(result));
   return result;
+}
+
+// Makes a call that changes no page, but that can make a mapping like its neighbour.
+long change_flags(Dispatcher& dispatcher, const SystemCall& call, Proceed* proceed) {
+  if (const Range pages = pages_meant(call.arguments[0], call.arguments[1]); !pages.empty()) {
+    const BlockedSignals blocked;
+    dispatcher.before_flags_change(pages);
+  }
+  return proceed(call);
 }
 
 bool maps_huge_pages(uintptr_t flags, uintptr_t file) {
@@ -101,7 +118,8 @@ long observe_mmap(Dispatcher& dispatcher, SystemCall call, Proceed* proceed) {
   if (populate_later) call.arguments[3] &= ~uintptr_t{MAP_POPULATE};
 
   const bool replaces = (flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED;
-  const long result = replace(dispatcher, replaces ? pages_meant(address, length) : Range(), call, proceed);
+  const Range target = pages_meant(address, length);
+  const long result = replace(dispatcher, replaces ? target : Range(), call, proceed, target);
   after_map(dispatcher, result, length, result % kSmallestHugePage == 0 && maps_huge_pages(flags, file));
   if (populate_later && !is_error(result)) raw_syscall(SYS_madvise, result, length, kPopulateWrite);
   return result;
@@ -113,8 +131,8 @@ long observe_mremap(Dispatcher& dispatcher, const SystemCall& call, Proceed* pro
   long result = 0;
   {
     const Announcement moved(dispatcher, {pages_meant(address, length, page), Effect::unmap});
-    const bool replaces = (flags & MREMAP_FIXED) != 0;
-    result = replace(dispatcher, replaces ? pages_meant(target, new_length, page) : Range(), call, proceed);
+    const Range replaced = (flags & MREMAP_FIXED) != 0 ? pages_meant(target, new_length, page) : Range();
+    result = replace(dispatcher, replaced, call, proceed, replaced);
   }
   after_map(dispatcher, result, pages_meant(0, new_length, page).size());
   return result;
@@ -122,7 +140,8 @@ long observe_mremap(Dispatcher& dispatcher, const SystemCall& call, Proceed* pro
 
 long observe_madvise(Dispatcher& dispatcher, const SystemCall& call, Proceed* proceed) {
   const auto [address, length, advice] = std::tie(call.arguments[0], call.arguments[1], call.arguments[2]);
-  if (keeps_pages(advice)) return proceed(call);
+  if (kind_of(advice) == Advice::harmless) return proceed(call);
+  if (kind_of(advice) == Advice::sets_a_flag) return change_flags(dispatcher, call, proceed);
   const Announcement discarded(dispatcher,
                                {pages_meant(address, length, page_size_at(address)), Effect::discard});
   return proceed(call);
@@ -131,7 +150,7 @@ long observe_madvise(Dispatcher& dispatcher, const SystemCall& call, Proceed* pr
 // Only this process can be given advice that discards.
 long observe_process_madvise(Dispatcher& dispatcher, const SystemCall& call, Proceed* proceed) {
   const auto [process, list, count, advice, flags, unused] = call.arguments;
-  if (keeps_pages(advice) || count > UIO_MAXIOV) return proceed(call);
+  if (kind_of(advice) != Advice::discards || count > UIO_MAXIOV) return proceed(call);
   const auto for_each_range = [&, list = list, count = count](auto visit) {
     iovec next{};
     for (size_t i = 0; i < count && copy_if_readable(list + i * sizeof(next), next); ++i) {
@@ -174,15 +193,6 @@ long observe_shmat(Dispatcher& dispatcher, const SystemCall& call, Proceed* proc
   return result;
 }
 
-// This changes no page, but it can make a mapping like its neighbour.
-long observe_mprotect(Dispatcher& dispatcher, const SystemCall& call, Proceed* proceed) {
-  if (const Range pages = pages_meant(call.arguments[0], call.arguments[1]); !pages.empty()) {
-    const BlockedSignals blocked;
-    dispatcher.before_protect(pages);
-  }
-  return proceed(call);
-}
-
 // A mapping can have only one userfaultfd, so ours gives way to the program's.
 long observe_ioctl(Dispatcher& dispatcher, const SystemCall& call, Proceed* proceed) {
   const auto request = static_cast<unsigned>(call.arguments[1]);
@@ -215,7 +225,7 @@ long observe(SystemCall call, Proceed* proceed) {
     case SYS_shmat:
       return observe_shmat(*dispatcher, call, proceed);
     case SYS_mprotect:
-      return observe_mprotect(*dispatcher, call, proceed);
+      return change_flags(*dispatcher, call, proceed);
     case SYS_ioctl:
       return observe_ioctl(*dispatcher, call, proceed);
     default:

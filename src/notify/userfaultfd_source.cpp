@@ -63,6 +63,10 @@ void UserfaultfdSource::keep_joined(Range range, Mappings& mappings, const InFli
   if (running_) watched_.join(range, mappings, in_flight);
 }
 
+void UserfaultfdSource::prepare_gap(Range gap, Mappings& mappings, const InFlight& in_flight) noexcept {
+  if (running_) watched_.prepare_gap(gap, mappings, in_flight);
+}
+
 // The wait is short, as the reader waits for nothing while its count is odd.
 void UserfaultfdSource::await_counted_changes() const noexcept {
   const unsigned reads = reads_;

@@ -25,8 +25,10 @@ class UserfaultfdSource final : public EventSource {
 
   [[nodiscard]] bool needs_watches() const noexcept override { return true; }
   [[nodiscard]] const Refusal* watch(Range mapping) noexcept override;
+  [[nodiscard]] Range watched_with(Range mapping) const noexcept override { return watched_.around(mapping); }
   void unwatch(Range range) noexcept override { watched_.unwatch(range); }
   void keep_joined(Range range, Mappings& mappings, const InFlight& in_flight) noexcept override;
+  void prepare_gap(Range gap, Mappings& mappings, const InFlight& in_flight) noexcept override;
   void note(const Change& change) noexcept override { watched_.note(change); }
   void await_counted_changes() const noexcept override;
   void await_unmap_of(Range range) const noexcept override;

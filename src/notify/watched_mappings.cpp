@@ -13,17 +13,29 @@ void WatchedMappings::unwatch(Range range) noexcept {
   ranges_.erase(range);
 }
 
+// Returns what it has watched, which is empty on failure.
+Range WatchedMappings::watch_mapping(Range likely, Mappings& mappings, const InFlight& in_flight) noexcept {
+  const Range mapping = mappings.anonymous_mapping(likely);
+  const Range part = InFlight::Snapshot(in_flight).unchanging_part(mapping, likely.begin);
+  return !part.empty() && watch(part) == 0 ? part : Range();
+}
+
+// A new mapping that could join either neighbour joins the lower. If only that one were watched, it would
+// join the upper instead.
+void WatchedMappings::prepare_gap(Range gap, Mappings& mappings, const InFlight& in_flight) noexcept {
+  const Range above = pages_of(gap.end, 1);
+  if (overlap(pages_of(gap.begin - 1, 1)) && !overlap(above)) watch_mapping(above, mappings, in_flight);
+}
+
 // Mappings of different protection count too, as a later mprotect may make them alike.
 void WatchedMappings::join(Range range, Mappings& mappings, const InFlight& in_flight) noexcept {
   const size_t page = page_size();
-  // Returns what it has watched, which is empty on failure.
   const auto watch_mapping_at = [&](uintptr_t address) {
-    const Range mapping = mappings.anonymous_mapping(address == range.begin ? range : pages_of(address, 1));
-    const Range part = InFlight::Snapshot(in_flight).unchanging_part(mapping, address);
-    return !part.empty() && watch(part) == 0 ? part : Range();
+    return watch_mapping(address == range.begin ? range : pages_of(address, 1), mappings, in_flight);
   };
-  const Range around{range.begin - std::min(range.begin, page), range.end + page};
-  for (Range left = around, piece; !(piece = ranges_.first_overlap(left)).empty(); left.begin = piece.end) {
+  const Range with_sides{range.begin - std::min(range.begin, page), range.end + page};
+  for (Range left = with_sides, piece; !(piece = ranges_.first_overlap(left)).empty();
+       left.begin = piece.end) {
     for (Range below = piece; !below.empty() && below.begin >= std::max(left.begin + page, range.begin);)
       below = watch_mapping_at(below.begin - page);
     for (Range above; piece.end <= range.end && !(above = watch_mapping_at(piece.end)).empty();)

@@ -24,11 +24,20 @@ class WatchedMappings {
   void unwatch(Range range) noexcept;
   // Watches the anonymous mappings in the range, and on either side of it, that touch watched memory.
   void join(Range range, Mappings& mappings, const InFlight& in_flight) noexcept;
+  // Before the program maps the range.
+  void prepare_gap(Range gap, Mappings& mappings, const InFlight& in_flight) noexcept;
   void note(const Change& change) noexcept;
 
+  // The range, and the watched memory that goes on from either end of it.
+  [[nodiscard]] Range around(Range range) const noexcept {
+    ranges_.for_each_overlap(range, [&](Range piece) { range = range.hull(piece); });
+    return range;
+  }
   [[nodiscard]] bool overlap(Range range) const noexcept { return ranges_.overlaps(range); }
 
  private:
+  Range watch_mapping(Range likely, Mappings& mappings, const InFlight& in_flight) noexcept;
+
   const Userfaultfd& userfaultfd_;
   Arena arena_;
   Pool<RangeSet::Piece> pieces_{arena_};

@@ -78,6 +78,7 @@ TEST_F(Costs, AfterARawUnmapOnlyMemoryThatNoHookMadeIsProbed) {
     ASSERT_TRUE(kept(hooked.all()) && kept({raw, kPage}));
     raw_syscall(SYS_munmap, raw + kPage, kPage);
     EXPECT_TRUE(hits(cache, {raw, kPage}));
+    cache.progress();
     forbid_probes();
     EXPECT_TRUE(hits(cache, hooked.all()));
     EXPECT_FALSE(hits(cache, {raw, kPage}));

@@ -1,6 +1,7 @@
 // Programs that close descriptors which they did not open, and get their numbers back.
 #include <fcntl.h>
 
+#include <filesystem>
 #include <pindown/monitor.hpp>
 
 #include "support/mock_backend.hpp"
@@ -9,6 +10,10 @@ namespace pindown::test {
 namespace {
 
 constexpr int kFiles = 24;
+
+std::vector<std::filesystem::path> open_descriptors() {
+  return {std::filesystem::directory_iterator("/proc/self/fd"), {}};
+}
 
 int lowest_free_descriptor() {
   const int fd = dup(STDERR_FILENO);
@@ -107,7 +112,7 @@ TEST(TakenDescriptors, ClosedStandardStreamsStayFreeForTheProgram) {
 TEST(LastCache, LeavesNoThreadNoDescriptorAndNoWatch) {
   if (SANITIZED) GTEST_SKIP() << "a sanitizer has threads of its own";
   in_child([] {
-    const int first = lowest_free_descriptor();
+    const size_t descriptors = open_descriptors().size();
     const Pages large(1 << 14);
     MockBackend mock;
     for (int round = 0; round < 20; ++round) {
@@ -119,7 +124,7 @@ TEST(LastCache, LeavesNoThreadNoDescriptorAndNoWatch) {
       ASSERT_EQ(count_threads(), 1U);
     }
     EXPECT_FALSE(kernel_watches(large.at()));
-    for (int fd = first; fd < first + kFiles; ++fd) EXPECT_EQ(fcntl(fd, F_GETFD), -1) << fd;
+    EXPECT_EQ(open_descriptors().size(), descriptors);
   });
 }
 

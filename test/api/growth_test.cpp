@@ -67,6 +67,17 @@ TEST_P(Growth, PoolWhosePagesAreResetStaysOneMapping) {
 INSTANTIATE_TEST_SUITE_P(Ways, Growth, testing::ValuesIn(kWays),
                          [](const auto& test) { return test.param.name; });
 
+using Gap = WithMock;
+
+TEST_F(Gap, FilledBetweenTwoMappingsJoinsTheLowerAsItWouldWithoutUs) {
+  const Pages pages(5, PROT_NONE);
+  munmap(pages.at(1), 3 * kPage);
+  for (const size_t page : {1, 3}) map_fixed(pages.at(page), kReadWrite, MAP_POPULATE);
+  hits(cache, pages.span(1));
+  map_fixed(pages.at(2), kReadWrite);
+  EXPECT_EQ(count_mappings(pages.span(1, 2)), 1U);
+}
+
 using Heap = WithMock;
 
 TEST_F(Heap, GrowsWithNoNewMappings) {

@@ -167,13 +167,16 @@ bool kernel_watches(const void* address) {
 }
 
 size_t count_mappings(std::span<const char> bytes) {
-  std::ifstream maps("/proc/thread-self/maps");
+  const auto first = reinterpret_cast<uintptr_t>(bytes.data());
+  std::array<char, 1024> buffer{};  // the kernel formats only as much as is read
+  std::ifstream maps;
+  maps.rdbuf()->pubsetbuf(buffer.data(), buffer.size());
+  maps.open("/proc/thread-self/maps");
   size_t count = 0;
   for (std::string line; std::getline(maps, line);) {
-    void* begin = nullptr;
-    void* end = nullptr;
-    std::sscanf(line.c_str(), "%p-%p", &begin, &end);
-    if (bytes.empty() || (begin < bytes.data() + bytes.size() && bytes.data() < end)) ++count;
+    char* dash = nullptr;
+    if (std::strtoull(line.c_str(), &dash, 16) >= first + bytes.size() && !bytes.empty()) break;
+    if (std::strtoull(dash + 1, nullptr, 16) > first) ++count;
   }
   return count;
 }

@@ -33,7 +33,6 @@ void expect_each_mapping_to_be_found() {
   ASSERT_EQ(mappings.open(), 0);
   EXPECT_FALSE(mappings.covering(pages_of(kinds[1].at(100), 1)));
 
-  const size_t before = test::count_mappings();
   for (const Mapping& listed : listed_mappings()) {
     const Range last_page = pages_of(listed.range.end - 1, 1);
     for (const Range likely : {listed.range, last_page, Range{last_page.begin, last_page.end + kPage}}) {
@@ -42,7 +41,7 @@ void expect_each_mapping_to_be_found() {
       EXPECT_EQ(found.backing, listed.backing) << listed.range.pointer();
     }
   }
-  EXPECT_EQ(test::count_mappings(), before);
+  EXPECT_EQ(test::count_mappings(kinds[1].all()), 2U) << "a search has changed a mapping";
 }
 
 TEST(MappingsPart, FindsEachMappingAsThisKernelAllows) {

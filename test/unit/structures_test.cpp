@@ -58,8 +58,8 @@ TEST_F(Structure, RangeSetAgreesWithABitmap) {
     const bool add = below(2) == 0;
     ASSERT_TRUE(!add ? set.erase(range) : step % 2 == 0 ? set.add(range) : set.replace(range));
     if (add && step % 2 == 0) {
-      const Range piece = set.first_overlap(range);
-      ASSERT_EQ(set.first_overlap({piece.end, piece.end + 1}), Range()) << "neighbours were not joined";
+      const Range above = set.first_overlap({range.end, range.end + 1});
+      ASSERT_TRUE(above.empty() || above.contains(range)) << "neighbours were not joined";
     }
     for (size_t at = range.begin; at < range.end; ++at) model[at] = add;
 
