@@ -120,5 +120,35 @@ void map_touch_acquire_unmap(benchmark::State& state) {
 }
 BENCHMARK(map_touch_acquire_unmap)->UseRealTime();
 
+// 64 KiB of a touched array are discarded and used again. The argument is the array's size in MiB.
+void array_miss(benchmark::State& state) {
+  const Peer peer(free_backend(), {});
+  const Memory array(state.range(0) * kMiB);
+  madvise(array.data(), array.size(), MADV_NOHUGEPAGE);
+  array.touch();
+  for (auto _ : state) {
+    use(peer.ref(), array.data(), 64 * kKiB);
+    madvise(array.data(), 64 * kKiB, MADV_DONTNEED);
+  }
+}
+BENCHMARK(array_miss)->UseRealTime()->Arg(1)->Arg(1024)->Iterations(5'000);
+
+// A new mapping is used once. The argument is the number of mappings below it.
+void crowded_cycle(benchmark::State& state) {
+  const Peer peer(free_backend(), {});
+  const size_t page = getpagesize();
+  const Memory crowd((state.range(0) + 18) * page);
+  for (int64_t i = 1; i < state.range(0); i += 2) mprotect(crowd.data() + i * page, page, PROT_NONE);
+  char* const hole = crowd.data() + (state.range(0) + 1) * page;
+  munmap(hole - page, 18 * page);
+  for (auto _ : state) {
+    require(mmap(hole, 16 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == hole,
+            "mmap");
+    use(peer.ref(), hole, 16 * page);
+    munmap(hole, 16 * page);
+  }
+}
+BENCHMARK(crowded_cycle)->UseRealTime()->Arg(100)->Arg(10'000);
+
 }  // namespace
 }  // namespace bench

@@ -24,10 +24,12 @@ class Peer:
     name: str
     program: str
     env: dict[str, str] = field(default_factory=dict)
-    plugins: bool = False
+    prefix: tuple[str, ...] = ()  # a command to run it under
     only: str = ""  # a filter in place of the group's
 
 
+PLUGINS = (str(PINDOWN), "run", "--")
+NO_QUERIES = (str(BUILD / "test/forbid"), "PROCMAP_QUERY")
 ALONE = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self", "OMPI_MCA_ess_singleton_isolated": "1", "UCX_TLS": "self"}
 NEW_UCX = {**ALONE, "LD_LIBRARY_PATH": str(CONDA_UCX)}
 OURS, UCX, OLD_UCX = Peer("pindown", "pindown"), Peer("UCX 1.22", "ucx_conda"), Peer("UCX 1.13", "ucx_system")
@@ -38,17 +40,19 @@ MONITORS = [Peer(name, "pindown", {"PINDOWN_MONITOR": name}) for name in ("modul
 # Each group's filter, its peers, and the share of the rounds that it gets.
 GROUPS: dict[str, tuple[str, list[Peer], float]] = {
     "hits": ("^hit/(1|10+)/|^hit_|^map_touch",
-             [OURS, UCX, OLD_UCX, GRDMA, Peer("pindown as grdma", "ompi", ALONE, True, "^hit/"),
+             [OURS, UCX, OLD_UCX, GRDMA, Peer("pindown as grdma", "ompi", ALONE, PLUGINS, "^hit/"),
               Peer("UCP inlined", "ucp", NEW_UCX, only="^hit")], 2),
-    "regions": ("^(miss|invalidate|evict|memory|sized)", [OURS, UCX, OLD_UCX, GRDMA], 0.3),
+    "regions": ("^(miss|invalidate|evict|memory|sized|array|crowded)",
+                [OURS, UCX, OLD_UCX, GRDMA, Peer("as before 6.11", "pindown", only="^crowded", prefix=NO_QUERIES)],
+                0.3),
     "tax": ("^tax|^hit/1000/real_time$", [NO_CACHE, *MONITORS, UCX], 0.5),
     "workloads": ("^work", [OURS, UCX, OLD_UCX, GRDMA, NO_CACHE], 0.3),
     # These differ by less than a noisy machine does, so they need many rounds.
     "ucp": ("^ucp", [Peer("UCX 1.22", "ucp", NEW_UCX),
                      Peer("1.22, no cache", "ucp", {**NEW_UCX, "UCX_RCACHE_ENABLE": "n"}),
-                     Peer("pindown on 1.22", "ucp", {**NEW_UCX, "PINDOWN_UCX_SELF": "yes"}, True),
+                     Peer("pindown on 1.22", "ucp", {**NEW_UCX, "PINDOWN_UCX_SELF": "yes"}, PLUGINS),
                      Peer("UCX 1.13", "ucp", ALONE),
-                     Peer("pindown on 1.13", "ucp", {**ALONE, "PINDOWN_UCX_SELF": "yes"}, True)], 5),
+                     Peer("pindown on 1.13", "ucp", {**ALONE, "PINDOWN_UCX_SELF": "yes"}, PLUGINS)], 5),
     "pins": (".", [Peer("backend", "pin_cost")], 0.3),
 }
 
@@ -63,8 +67,7 @@ def why_missing(peer: Peer) -> str:
 def run_once(peer: Peer, pattern: str, samples: report.Samples) -> None:
     command = [str(BUILD / f"bench/bench_{peer.program}"), f"--benchmark_filter={peer.only or pattern}",
                "--benchmark_format=json", "--benchmark_min_time=0.08"]
-    output = subprocess.check_output([str(PINDOWN), "run", "--", *command] if peer.plugins else command,
-                                     env={**os.environ, **peer.env})
+    output = subprocess.check_output([*peer.prefix, *command], env={**os.environ, **peer.env})
     for result in json.loads(output)["benchmarks"]:
         if result.get("error_occurred"):
             continue

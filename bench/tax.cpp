@@ -35,6 +35,24 @@ void tax_madvise(benchmark::State& state) {
 }
 BENCHMARK(tax_madvise)->Apply(watched_or_not);
 
+// An allocator hands out the blocks of an arena, and gives each back to the kernel when it is freed. One
+// block of the arena is a buffer that is sent all the while.
+void tax_purge(benchmark::State& state) {
+  constexpr size_t kBlocks = 64;
+  const Field field(1);
+  const Memory arena((kBlocks + 1) * kPiece, 0);
+  char* const buffer = arena.data() + kBlocks / 2 * kPiece;
+  Random random(1);
+  for (auto _ : state) {
+    char* block = arena.data() + (random.next() >> 32) % kBlocks * kPiece;
+    if (block >= buffer) block += kPiece;
+    for (size_t offset = 0; offset < kPiece; offset += 4 * kKiB) block[offset] = 1;
+    madvise(block, kPiece, MADV_DONTNEED);
+    if (state.range(0) != 0) use(field.peer.ref(), buffer, kRequest);
+  }
+}
+BENCHMARK(tax_purge)->Apply(watched_or_not);
+
 // Blocks of 16 bytes to 512 KiB, freed in batches so that the heap grows and shrinks.
 void tax_malloc(benchmark::State& state) {
   const Field field(1);

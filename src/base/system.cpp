@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "base/error.hpp"
+#include "base/range.hpp"
 
 namespace pindown::detail {
 
@@ -14,8 +15,9 @@ namespace pindown::detail {
 long map_apart(size_t bytes, int protection) noexcept {
   static std::atomic<uintptr_t> mapped_so_far;
   const uintptr_t loader = getauxval(AT_BASE);
-  const uintptr_t window = loader / 64;
-  const uintptr_t hint = window != 0 ? loader - 2 * window + mapped_so_far.fetch_add(bytes) % window : 0;
+  const uintptr_t window = pages_of(loader / 64, 1).begin;
+  const uintptr_t offset = mapped_so_far.fetch_add(pages_of(uintptr_t{0}, bytes).size());
+  const uintptr_t hint = window != 0 ? loader - 2 * window + offset % window : 0;
   return raw_syscall(SYS_mmap, hint, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 

@@ -106,17 +106,23 @@ TEST_F(Costs, HitsMakeNoProbeAfterTheAllocatorHasFreedCachedBlocks) {
 // The other thread's acquires drain each change, at times before it has signalled the descriptor.
 TEST_F(Costs, DescriptorIsNotLeftReadableWithNoWork) {
   const int fd = cache.fd();
-  const Pages pages(2);
-  for (int round = 0; round < 300; ++round) {
-    ASSERT_TRUE(kept(pages.span(1)));
-    std::atomic<int> uses = 0;
+  const Pages hot(1);
+  std::atomic<int> turn = 0;  // odd while the other thread should hit
+  std::atomic<int> seen = 0;
+  const std::jthread other = meanwhile([&] {
+    while ((seen = turn.load()) % 2 == 1) cache.acquire(hot.all(), kWrite).reset();
+  });
+  const auto next_turn = [&] {
+    for (++turn; seen != turn;) std::this_thread::yield();
+  };
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  for (int round = 0; round < 5000 && std::chrono::steady_clock::now() < deadline; ++round) {
     {
-      const std::jthread other([&](const std::stop_token& stop) {
-        for (; !stop.stop_requested(); ++uses) cache.acquire(pages.span(0), kWrite).reset();
-      });
-      while (uses < 2) std::this_thread::yield();
-      pages.discard(1);
+      const Pages cold(16);
+      cache.acquire(cold.all(), kWrite).reset();
+      next_turn();
     }
+    next_turn();
     cache.progress();
     ASSERT_FALSE(readable(fd)) << "in round " << round;
   }

@@ -60,25 +60,29 @@ TEST_P(Descriptors, TakenOnesAreNeitherUsedNorClosed) {
   });
 }
 
+// Our threads run last, as they may on a busy machine.
 TEST_P(Descriptors, ChangeRightAfterTheCloseIsSeen) {
-  for (int round = 0; round < (have_module() ? 1 : 10); ++round) {
-    in_child([] {
-      loopback::UringChannel channel;
-      const int first = lowest_free_descriptor();
-      Cache cache(channel.backend(), {GetParam()});
-      const Pages pages(1);
-      const auto discard = [&] {
-        if (GetParam() == PINDOWN_MONITOR_HOOKS) return pages.discard(0);
-        raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
-      };
-      ASSERT_TRUE(sends_fresh(cache, channel, pages.all()));
-      take_descriptors(first);
-      for (int changes = 0; changes < 3; ++changes) {
-        discard();
-        EXPECT_TRUE(sends_fresh(cache, channel, pages.all()));
-      }
-    });
-  }
+  in_child([] {
+    keep_to_one_processor();
+    loopback::UringChannel channel;
+    const int first = lowest_free_descriptor();
+    Cache cache(channel.backend(), {GetParam()});
+    const Pages pages(1);
+    const auto discard = [&] {
+      if (GetParam() == PINDOWN_MONITOR_HOOKS) return pages.discard(0);
+      raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+    };
+    ASSERT_TRUE(sends_fresh(cache, channel, pages.all()));
+    for (const pid_t thread : threads_of(getpid())) {
+      if (thread != getpid()) run_last(thread);
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));  // for the reader to begin its wait
+    take_descriptors(first);
+    for (int changes = 0; changes < 3; ++changes) {
+      discard();
+      EXPECT_TRUE(sends_fresh(cache, channel, pages.all()));
+    }
+  });
 }
 
 INSTANTIATE_TEST_SUITE_P(Monitors, Descriptors,
@@ -121,7 +125,7 @@ TEST(LastCache, LeavesNoThreadNoDescriptorAndNoWatch) {
         hits(cache, large.span(0));
         ASSERT_TRUE(hits(cache, large.span(0)));
       }
-      ASSERT_EQ(count_threads(), 1U);
+      ASSERT_EQ(threads_of(getpid()).size(), 1U);
     }
     EXPECT_FALSE(kernel_watches(large.at()));
     EXPECT_EQ(open_descriptors().size(), descriptors);

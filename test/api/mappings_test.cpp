@@ -143,6 +143,20 @@ TEST_F(Watches, ScatteredPiecesLeaveTheCountOfMappingsAlone) {
   EXPECT_LT(count_mappings(), before + 100);
 }
 
+TEST_F(Watches, OurOwnMemoryTakesNoAddressThatTheProgramWouldGet) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitizer leaves no addresses to spare";
+  const auto next_address = [] {
+    void* page = mmap(nullptr, kPage, kReadWrite, kAnonymous, -1, 0);
+    munmap(page, kPage);
+    return page;
+  };
+  in_child([&] {
+    const void* before = next_address();
+    const Cache other(mock.backend(), {PINDOWN_MONITOR_NONE});
+    EXPECT_EQ(next_address(), before);
+  });
+}
+
 TEST_F(Watches, FailingCallsFailAsTheyWouldWithoutUs) {
   const Pages pages(2);
   hits(cache, pages.all());

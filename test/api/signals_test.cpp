@@ -6,7 +6,7 @@
 #include <atomic>
 #include <csetjmp>
 #include <csignal>
-#include <filesystem>
+#include <fstream>
 
 #include "support/mock_backend.hpp"
 
@@ -33,8 +33,13 @@ class BusyChild : public testing::Test {
     MockBackend mock;
     Cache cache(mock.backend());
     const Pages pages(64);
+    std::jthread([&] {
+      change(cache, pages);
+    }).join();  // this thread takes the signals, and stops the others
+  }
+  void change(Cache& cache, const Pages& pages) {
     for (cache.acquire(pages.span(0), kWrite).reset();; ++rounds_) {
-      pages.discard(1);
+      for (int i = 0; i < 10; ++i) pages.discard(1);
       pages.unmap_and_refill(2);
       std::ignore = mremap(pages.at(3), kPage, kPage, MREMAP_MAYMOVE | MREMAP_FIXED, pages.at(4));
       std::ignore = mmap(pages.at(3), kPage, kReadWrite, kAnonymous | MAP_NORESERVE | MAP_FIXED, -1, 0);
@@ -65,9 +70,10 @@ TEST_F(BusyChild, StopsAtEachSigstop) {
 }
 
 TEST_F(BusyChild, GoesOnWhileADebuggerHasStoppedOurThreads) {
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/" + std::to_string(child) + "/task")) {
-    const pid_t id = std::stoi(entry.path().filename());
-    if (id == child) continue;
+  for (const pid_t id : threads_of(child)) {
+    std::string name;
+    std::ifstream("/proc/" + std::to_string(id) + "/comm") >> name;
+    if (!name.starts_with("pindown")) continue;
     if (ptrace(PTRACE_SEIZE, id, 0, 0) != 0) GTEST_SKIP() << "ptrace is forbidden here";
     ptrace(PTRACE_INTERRUPT, id, 0, 0);
     ASSERT_TRUE(stops(id));

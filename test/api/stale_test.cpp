@@ -1,9 +1,5 @@
 // Freshness where limits, rounding and races are at their worst. freshness_test.cpp has the plain changes.
-#include <sched.h>
-#include <sys/resource.h>
 #include <sys/shm.h>
-
-#include <atomic>
 
 #include "support/mock_backend.hpp"
 
@@ -67,25 +63,21 @@ INSTANTIATE_TEST_SUITE_P(Calls, HugetlbRounding, testing::Values("mmap", "mremap
 TEST(Stale, NotAfterAPinDuringAnotherThreadsRawDiscard) {
   for (const pindown_monitor_kind monitor : {PINDOWN_MONITOR_HYBRID, PINDOWN_MONITOR_STRICT}) {
     in_child([&] {
-      cpu_set_t one{};
-      CPU_SET(sched_getcpu(), &one);
-      ASSERT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
+      keep_to_one_processor();
       loopback::UringChannel channel;
       Cache cache(channel.backend(), {monitor});
+      const int fd = cache.fd();
       const Pages pool(4);
       for (int round = 0; round < 20; ++round) {
         ASSERT_TRUE(sends_fresh(cache, channel, pool.all()));
-        std::atomic<bool> discarded = false;
-        const std::jthread scavenger([&] {
-          const sched_param unused{};
-          sched_setscheduler(0, SCHED_IDLE, &unused);
+        cache.progress();
+        std::jthread scavenger([&] {
+          run_last(0);
           raw_syscall(SYS_madvise, pool.at(1), kPage, MADV_DONTNEED);
-          discarded = true;
         });
-        for (int uses = 1; !discarded; ++uses) {
-          cache.acquire(pool.all(), kWrite).reset();
-          if (uses % 2000 == 0) std::this_thread::sleep_for(std::chrono::microseconds(20));
-        }
+        ASSERT_TRUE(readable(fd, 30'000));
+        cache.acquire(pool.all(), kWrite).reset();
+        scavenger.join();
         ASSERT_TRUE(sends_fresh(cache, channel, pool.span(1))) << "in round " << round;
       }
       EXPECT_TRUE(eventually([&] { return hits(cache, pool.all()); }));

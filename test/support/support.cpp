@@ -149,6 +149,17 @@ void become_unprivileged(size_t pin_limit) {
   prctl(PR_SET_DUMPABLE, 1);
 }
 
+void keep_to_one_processor() {
+  cpu_set_t one{};
+  CPU_SET(sched_getcpu(), &one);
+  EXPECT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
+}
+
+void run_last(pid_t thread) {
+  const sched_param unused{};
+  EXPECT_EQ(sched_setscheduler(thread, SCHED_IDLE, &unused), 0);
+}
+
 void allow_addresses(size_t more) {
   const rlimit limit{status_bytes("VmSize") + more, RLIM_INFINITY};
   EXPECT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
@@ -181,7 +192,12 @@ size_t count_mappings(std::span<const char> bytes) {
   return count;
 }
 
-size_t count_threads() { return std::filesystem::hard_link_count("/proc/self/task") - 2; }
+std::vector<pid_t> threads_of(pid_t process) {
+  std::vector<pid_t> threads;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/" + std::to_string(process) + "/task"))
+    threads.push_back(std::stoi(entry.path().filename()));
+  return threads;
+}
 
 size_t resident_bytes() { return status_bytes("VmRSS"); }
 

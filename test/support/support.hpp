@@ -73,6 +73,9 @@ void filter_ioctl(unsigned long request, uint32_t seccomp_action);
 void forbid_mapping_queries();
 void forbid_system_call(const char* name, int error = EPERM);
 void become_unprivileged(size_t pin_limit);
+void keep_to_one_processor();
+// From now the thread, or the caller if that is 0, runs only when no other wants its processor.
+void run_last(pid_t thread);
 // Lets the process map only this many more bytes.
 void allow_addresses(size_t more);
 
@@ -80,7 +83,7 @@ void allow_addresses(size_t more);
 bool kernel_watches(const void* address);
 // The number of mappings that overlap these bytes, or of all.
 size_t count_mappings(std::span<const char> bytes = {});
-size_t count_threads();
+std::vector<pid_t> threads_of(pid_t process);
 size_t resident_bytes();
 // A line of /proc/self/status that is in kB, such as "VmPin".
 size_t status_bytes(const std::string& name);
