@@ -32,7 +32,9 @@ void pindown_monitor_destroy(pindown_monitor* monitor);
 /* Gives a descriptor that is readable while notifications may be waiting. The monitor owns it. */
 int pindown_monitor_fd(pindown_monitor* monitor, int* fd);
 
-/* Gives the pindown_monitor_kind in force now. */
+/* Gives the pindown_monitor_kind in force now. `hybrid` becomes `strict` at the first raw unmap of watched
+ * memory. Under `strict` and `uffd`, such an unmap is sure to have moved the counter only after a call of
+ * pindown_monitor_get. */
 int pindown_monitor_get_kind(pindown_monitor* monitor, unsigned* kind);
 
 /* Watches the pages that hold these bytes, until their one notification has been fetched. Watch first and

@@ -3,7 +3,8 @@
  * Errors. Each int is 0 or a negative errno, and pindown_last_error() then names the cause. A call that
  * fails leaves nothing pinned or watched.
  *
- * Threads. Every call is thread-safe unless it says otherwise. None is async-signal-safe.
+ * Threads. Every call is thread-safe unless it says otherwise. None is async-signal-safe, and none is a
+ * cancellation point, even within a backend.
  *
  * Fork. A child inherits no registration and no watch. An inherited cache starts afresh in the child, and
  * never unpins what the parent pinned. The child may release regions that were held at the fork.
@@ -191,7 +192,7 @@ int pindown_evict(pindown_cache* cache);
 int pindown_progress(pindown_cache* cache);
 
 /* Gives a descriptor that is readable when pindown_progress may have work. The cache owns it. A forked
- * child must ask again. */
+ * child must ask again. It is -1 once the program has closed it. */
 int pindown_cache_fd(pindown_cache* cache, int* fd);
 
 typedef struct pindown_stats {

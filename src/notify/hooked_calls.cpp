@@ -119,8 +119,11 @@ long observe_mmap(Dispatcher& dispatcher, SystemCall call, Proceed* proceed) {
 
   const bool replaces = (flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED;
   const Range target = pages_meant(address, length);
+  std::optional<BlockedSignals> once_for_all_steps;
+  if (replaces) once_for_all_steps.emplace();
   const long result = replace(dispatcher, replaces ? target : Range(), call, proceed, target);
   after_map(dispatcher, result, length, result % kSmallestHugePage == 0 && maps_huge_pages(flags, file));
+  once_for_all_steps.reset();
   if (populate_later && !is_error(result)) raw_syscall(SYS_madvise, result, length, kPopulateWrite);
   return result;
 }
@@ -128,6 +131,7 @@ long observe_mmap(Dispatcher& dispatcher, SystemCall call, Proceed* proceed) {
 long observe_mremap(Dispatcher& dispatcher, const SystemCall& call, Proceed* proceed) {
   const auto [address, length, new_length, flags, target, unused] = call.arguments;
   const size_t page = page_size_at(address);
+  const BlockedSignals once_for_all_steps;
   long result = 0;
   {
     const Announcement moved(dispatcher, {pages_meant(address, length, page), Effect::unmap});
