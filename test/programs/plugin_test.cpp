@@ -66,6 +66,8 @@ TEST_F(UcxPlugin, FlagsAndRightsArePartOfAHit) {
   EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_RMA));
 }
 
+// Only a sanitizer's build shares its `new` with the plugins.
+#if SANITIZED
 TEST_F(UcxPlugin, NoExceptionReachesUcxWhenMemoryRunsOut) {
   uct_completion_t completion{[](uct_completion_t*) {}, INT_MAX, UCS_OK};
   const int allocations = fail_each_allocation([&] {
@@ -79,6 +81,7 @@ TEST_F(UcxPlugin, NoExceptionReachesUcxWhenMemoryRunsOut) {
   });
   EXPECT_GT(allocations, 3);
 }
+#endif
 
 // They are more than the table that needs no lock has room for.
 TEST_F(UcxPlugin, EachOfManyHandlesEndsItsOwnHold) {
@@ -176,6 +179,7 @@ class OmpiPlugin : public testing::Test {
   mca_rcache_base_module_t* module = create();
 };
 
+#if SANITIZED
 TEST_F(OmpiPlugin, NoExceptionReachesOpenMpiWhenMemoryRunsOut) {
   const int allocations = fail_each_allocation([&] {
     OPAL_SYMBOL(mca_rcache_base_module_destroy)(module);
@@ -185,6 +189,7 @@ TEST_F(OmpiPlugin, NoExceptionReachesOpenMpiWhenMemoryRunsOut) {
   });
   EXPECT_GT(allocations, 3);
 }
+#endif
 
 TEST_F(OmpiPlugin, FillsInTheRegistrationAndHonoursRights) {
   Registration* held = hold(1);

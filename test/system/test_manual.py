@@ -42,7 +42,7 @@ class Manual(Case):
                 for name in re.findall(r"^class (\w+)[^;]*?{", header.read_text(), re.M):
                     self.assertRegex(page, rf"`{name}\b")
                     defining = [source.stem for source in ROOT.glob("src/*/*.cpp")
-                                if re.search(rf"^[^ /].*\b{name}::\w+\(", source.read_text(), re.M)]
+                                if re.search(rf"^[^\s/].*\b{name}::\w+\(", source.read_text(), re.M)]
                     self.assertLessEqual(set(defining), {header.stem}, name)
 
     def test_each_call_has_a_manual_page(self):
