@@ -20,6 +20,16 @@ if(PINDOWN_SANITIZE)
   endif()
 endif()
 
+# A job may bring an older libstdc++ of its own, so what we install carries a private copy of what it uses.
+# A sanitizer must see the program's own `new`.
+option(PINDOWN_STATIC_LIBSTDCXX "Link libstdc++ into the library, the plugins and the command" ON)
+function(carry_libstdcxx target)
+  if(PINDOWN_STATIC_LIBSTDCXX AND NOT PINDOWN_SANITIZE)
+    target_link_options(${target} PRIVATE $<$<LINK_LANGUAGE:CXX>:-static-libstdc++> LINKER:--exclude-libs,ALL
+      LINKER:--gc-sections)
+  endif()
+endfunction()
+
 # The build tree has the layout of an installed one, so the command finds its files in both.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
 set(plugin_dir ${CMAKE_INSTALL_LIBDIR}/pindown)

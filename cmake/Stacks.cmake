@@ -1,5 +1,6 @@
 # The optional stacks that the plugins and the benchmarks build against.
 pkg_check_modules(ucx QUIET IMPORTED_TARGET ucx)
+pkg_check_modules(fabric QUIET libfabric>=1.14)
 pkg_check_modules(pmix QUIET IMPORTED_TARGET pmix)
 pkg_check_modules(ompi QUIET IMPORTED_TARGET ompi-c)
 if(ompi_FOUND)
@@ -15,3 +16,4 @@ if(OMPI_INTERNAL_HEADERS AND OMPI_OPAL_LIBRARY)
 endif()
 
 set(PINDOWN_CONDA_UCX "" CACHE PATH "An environment with conda-forge's UCX, as a peer for the benchmarks")
+set(PINDOWN_CONDA_MPICH "" CACHE PATH "An environment with conda-forge's MPICH, for the tests")

@@ -69,6 +69,7 @@ target_include_directories(pindown PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 # nodelete: libc jumps into the library for good. now: a hook must not enter the dynamic linker.
 target_link_options(pindown PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libpindown.map LINKER:-z,nodelete LINKER:-z,now)
+carry_libstdcxx(pindown)
 set_target_properties(pindown PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libpindown.map)
 

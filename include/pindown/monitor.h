@@ -34,7 +34,7 @@ int pindown_monitor_fd(pindown_monitor* monitor, int* fd);
 
 /* Gives the pindown_monitor_kind in force now. `hybrid` becomes `strict` at the first raw unmap of watched
  * memory. Under `strict` and `uffd`, such an unmap is sure to have moved the counter only after a call of
- * pindown_monitor_get. */
+ * pindown_monitor_probe or pindown_monitor_get. */
 int pindown_monitor_get_kind(pindown_monitor* monitor, unsigned* kind);
 
 /* Watches the pages that hold these bytes, until their one notification has been fetched. Watch first and
@@ -49,6 +49,10 @@ int pindown_monitor_unwatch(pindown_monitor* monitor, uint64_t cookie);
 /* Fills in up to `capacity` notifications, and returns how many, or a negative errno. Each ends its watch.
  * It never waits for a change, and is a full memory barrier. If more remain, the counter moves again. */
 int pindown_monitor_get(pindown_monitor* monitor, pindown_notification* notifications, size_t capacity);
+
+/* Waits until every unmap of these watched bytes has moved the counter, raw ones too. Call it before you read
+ * the counter, if the kind is `strict` or `uffd`. It makes a system call only for memory that needs one. */
+int pindown_monitor_probe(pindown_monitor* monitor, const void* addr, size_t length);
 
 #ifdef __cplusplus
 }

@@ -40,6 +40,8 @@ class Monitor {
     return buffer.first(filled);
   }
 
+  void probe(Bytes bytes) { internal::check(pindown_monitor_probe(monitor_, bytes.data(), bytes.size())); }
+
   void watch(Bytes bytes, uint64_t cookie) {
     internal::check(pindown_monitor_watch(monitor_, bytes.data(), bytes.size(), cookie));
   }

@@ -223,6 +223,16 @@ int pindown_cache_stats(pindown_cache* cache, pindown_stats* stats);
  * the reason are the largest or latest among them. A forked child counts from zero. */
 int pindown_process_stats(pindown_stats* stats);
 
+typedef struct pindown_uncached {
+  const char* reason;
+  uint64_t count; /* of registrations */
+  uint64_t bytes;
+} pindown_uncached;
+
+/* Says why the process's registrations were not kept. Fills in up to `capacity` reasons, and returns how
+ * many, or a negative errno. There are 32 at most. */
+int pindown_process_uncached(pindown_uncached* reasons, size_t capacity);
+
 /* Sets one field from text, by the rules of the setting with that name: "PINDOWN_MAX_BYTES" and "512M", say.
  * Blank text changes nothing. -EINVAL: an unknown name or a bad value. */
 int pindown_options_set(pindown_options* options, const char* name, const char* value);

@@ -7,13 +7,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// From its wakeup to taking the address space's lock, a discard needs about a microsecond.
-constexpr auto kEnoughCpuTime = 200us;
+// From its wakeup to taking the address space's lock, a discard needs about a microsecond, or a tenth of the
+// time that we take to look at one thread in /proc. The second measure is for slow machines, such as emulated
+// ones.
+constexpr auto kEnoughCpuTime = 500us;
+constexpr int kEnoughLooks = 30;
 constexpr auto kLongestWait = 2ms;
 // After a wait in vain, misses go uncached for this long rather than wait again.
 constexpr auto kPause = 20ms;
 
-// Zero on failure, so that the thread stays a suspect.
+// Of the calling thread for 0. Zero on failure, so that the thread stays a suspect.
 std::chrono::nanoseconds cpu_time_of(pid_t id) {
   constexpr unsigned kOneThreadsRunTime = 6;
   timespec time{};
@@ -52,7 +55,9 @@ void RawDiscards::await_unlocking(std::unique_lock<SpinLock>& lock, Range range)
 
 bool RawDiscards::list_suspects() noexcept {
   constexpr int kTries = 3;  // a thread that starts or ends spoils the listing
-  const auto note = [this, self = raw_syscall(SYS_gettid)](pid_t id) {
+  int threads = 0;
+  const auto note = [&, self = raw_syscall(SYS_gettid)](pid_t id) {
+    ++threads;
     if (id == self || !may_be_in_a_discard(id)) return true;
     if (suspect_count_ == suspects_.size()) return false;
     suspects_[suspect_count_++] = {id, cpu_time_of(id)};
@@ -60,7 +65,12 @@ bool RawDiscards::list_suspects() noexcept {
   };
   for (int tries = 0; tries < kTries; ++tries) {
     suspect_count_ = 0;
-    if (for_each_thread(note)) return true;
+    threads = 0;
+    const std::chrono::nanoseconds start = cpu_time_of(0);
+    if (!for_each_thread(note)) continue;
+    enough_cpu_time_ =
+        std::max<std::chrono::nanoseconds>(kEnoughCpuTime, (cpu_time_of(0) - start) * kEnoughLooks / threads);
+    return true;
   }
   return false;
 }
@@ -69,7 +79,7 @@ bool RawDiscards::await_suspects() noexcept {
   const Clock::time_point deadline = Clock::now() + kLongestWait;
   while (suspect_count_ != 0) {
     const Suspect& last = suspects_[suspect_count_ - 1];
-    if (cpu_time_of(last.id) - last.cpu_time >= kEnoughCpuTime || !may_be_in_a_discard(last.id)) {
+    if (cpu_time_of(last.id) - last.cpu_time >= enough_cpu_time_ || !may_be_in_a_discard(last.id)) {
       --suspect_count_;
     } else if (Clock::now() < deadline) {
       Backoff::sleep();

@@ -44,6 +44,7 @@ class RawDiscards {
   Clock::time_point no_wait_before_;
   std::array<Suspect, 512> suspects_{};
   size_t suspect_count_ = 0;
+  std::chrono::nanoseconds enough_cpu_time_{};
 };
 
 }  // namespace pindown::detail

@@ -3,6 +3,8 @@
 #define PINDOWN_PLUGIN_ENTRIES_H
 
 #include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -10,17 +12,26 @@ extern "C" {
 
 #define PINDOWN_EXPORT __attribute__((visibility("default")))
 
-/* UCX's functions of these names. Its status is one byte wide. */
+/* UCX's and libfabric's functions of these names. UCX's status is one byte wide. */
 typedef signed char ucp_init_version_fn(unsigned major, unsigned minor, const void* params,
                                         const void* config, void* context);
 typedef signed char uct_query_components_fn(void* components, unsigned* count);
+typedef int fi_fabric_fn(void* attributes, void* fabric, void* context);
 
-/* In libuct_pindown.so. The first two do the work of the real function that they are given. */
+/* In libuct_pindown.so. Both do the work of the real function that they are given. */
 PINDOWN_EXPORT signed char pindown_ucx_init(ucp_init_version_fn* real, unsigned major, unsigned minor,
                                             const void* params, const void* config, void* context);
 PINDOWN_EXPORT signed char pindown_ucx_query_components(uct_query_components_fn* real, void* components,
                                                         unsigned* count);
-PINDOWN_EXPORT bool pindown_ucx_declines_fork_init(void);
+
+/* In libpindown-fabric.so. */
+/* Before fi_fabric, which is `real`. */
+PINDOWN_EXPORT void pindown_fabric_opening(fi_fabric_fn* real, const void* attributes);
+/* After fi_open has given somebody the handle by which to import a monitor. */
+PINDOWN_EXPORT void pindown_fabric_cache_opened(void* handle);
+/* A loadable verbs provider, whose code has this address, is asking which monitor its own cache should have.
+ * Returns whether we cache beneath it from now on. */
+PINDOWN_EXPORT bool pindown_fabric_takes_provider(const void* code);
 
 /* In libpindown-job.so. */
 /* Makes this process one that `pindown top` shows, and that leaves a statistics file. */

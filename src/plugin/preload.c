@@ -3,35 +3,49 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "plugin/entries.h"
+#include "plugin/fork_safety.h"
 
 static const signed char ucs_err_unsupported = -22;
 
 static char folder[PATH_MAX];
-static void* ucx_plugin;
+static bool disabled; /* every call then goes straight on */
 
-static void* load(const char* name) {
-  char path[PATH_MAX + NAME_MAX];
-  snprintf(path, sizeof(path), "%s/%s", folder, name);
-  void* library = dlopen(path, RTLD_NOW);
-  if (library == NULL) fprintf(stderr, "pindown: going on without %s\n", dlerror());
-  return library;
+/* A library of ours that is loaded when it is first needed. */
+struct plugin {
+  const char* file;
+  bool tried;
+  void* library;
+};
+static struct plugin ucx_plugin = {.file = "libuct_pindown.so"};
+static struct plugin fabric_plugin = {.file = "libpindown-fabric.so"};
+static struct plugin job_library = {.file = "libpindown-job.so"};
+
+/* Threads that come at once both load it, since a lock around dlopen could deadlock. */
+static void* in_plugin(struct plugin* plugin, const char* name) {
+  if (disabled) return NULL;
+  if (!__atomic_load_n(&plugin->tried, __ATOMIC_ACQUIRE)) {
+    char path[PATH_MAX + NAME_MAX];
+    snprintf(path, sizeof(path), "%s/%s", folder, plugin->file);
+    const bool built = access(path, F_OK) == 0;
+    void* library = built ? dlopen(path, RTLD_NOW) : NULL;
+    __atomic_store_n(&plugin->library, library, __ATOMIC_RELAXED);
+    if (!__atomic_exchange_n(&plugin->tried, true, __ATOMIC_RELEASE) && built && library == NULL)
+      fprintf(stderr, "pindown: going on without %s\n", dlerror());
+  }
+  void* library = __atomic_load_n(&plugin->library, __ATOMIC_RELAXED);
+  return library != NULL ? dlsym(library, name) : NULL;
 }
 
-static void load_ucx_plugin(void) { ucx_plugin = load("libuct_pindown.so"); }
-
-static void* in_ucx_plugin(const char* name) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, load_ucx_plugin);
-  return ucx_plugin != NULL ? dlsym(ucx_plugin, name) : NULL;
-}
+#define OURS(plugin, name) ((__typeof__(name)*)in_plugin(&(plugin), #name))
+#define CALLER __builtin_return_address(0)
 
 /* The function that the caller would have reached without us. After dlopen(RTLD_LOCAL) only the caller's
  * own dependencies have it. */
@@ -45,26 +59,87 @@ static void* real_function(const char* name, const void* caller) {
 
 PINDOWN_EXPORT signed char ucp_init_version(unsigned major, unsigned minor, const void* params,
                                             const void* config, void* context) {
-  ucp_init_version_fn* real = real_function(__func__, __builtin_return_address(0));
+  ucp_init_version_fn* real = real_function(__func__, CALLER);
   if (real == NULL) return ucs_err_unsupported;
-  __typeof__(pindown_ucx_init)* ours = in_ucx_plugin("pindown_ucx_init");
+  __typeof__(pindown_ucx_init)* ours = OURS(ucx_plugin, pindown_ucx_init);
   if (ours == NULL) return real(major, minor, params, config, context);
   return ours(real, major, minor, params, config, context);
 }
 
 PINDOWN_EXPORT signed char uct_query_components(void* components, unsigned* count) {
-  uct_query_components_fn* real = real_function(__func__, __builtin_return_address(0));
+  uct_query_components_fn* real = real_function(__func__, CALLER);
   if (real == NULL) return ucs_err_unsupported;
-  __typeof__(pindown_ucx_query_components)* ours = in_ucx_plugin("pindown_ucx_query_components");
+  __typeof__(pindown_ucx_query_components)* ours = OURS(ucx_plugin, pindown_ucx_query_components);
   if (ours == NULL) return real(components, count);
   return ours(real, components, count);
 }
 
+PINDOWN_EXPORT int fi_fabric(void* attributes, void* fabric, void* context) {
+  fi_fabric_fn* real = real_function(__func__, CALLER);
+  if (real == NULL) return -ENOSYS;
+  __typeof__(pindown_fabric_opening)* ours = OURS(fabric_plugin, pindown_fabric_opening);
+  if (ours != NULL) ours(real, attributes);
+  return real(attributes, fabric, context);
+}
+
+PINDOWN_EXPORT int fi_open(uint32_t version, const char* name, void* attributes, size_t length,
+                           uint64_t flags, void** handle, void* context) {
+  __typeof__(fi_open)* real = real_function(__func__, CALLER);
+  const int status = real != NULL ? real(version, name, attributes, length, flags, handle, context) : -ENOSYS;
+  if (status != 0 || strcasecmp(name, "mr_cache") != 0) return status;
+  __typeof__(pindown_fabric_cache_opened)* ours = OURS(fabric_plugin, pindown_fabric_cache_opened);
+  if (ours != NULL) ours(*handle);
+  return status;
+}
+
+static bool is_in_loadable_verbs_provider(const void* code) {
+  Dl_info object;
+  return dladdr(code, &object) != 0 && fnmatch("*libverbs*-fi.so", object.dli_fname, 0) == 0;
+}
+
+/* Answering here, and not in the environment, turns off the cache of that one provider. */
+PINDOWN_EXPORT int fi_param_get(void* provider, const char* name, void* value) {
+  __typeof__(fi_param_get)* real = real_function(__func__, CALLER);
+  const int status = real != NULL ? real(provider, name, value) : -ENOSYS;
+  if (name == NULL || strcmp(name, "mr_cache_monitor") != 0 || !is_in_loadable_verbs_provider(CALLER))
+    return status;
+  __typeof__(pindown_fabric_takes_provider)* takes = OURS(fabric_plugin, pindown_fabric_takes_provider);
+  if (takes == NULL || !takes(CALLER)) return status;
+  *(const char**)value = "disabled";
+  return 0;
+}
+
+/* Open MPI learns of our component as it comes to its caches. A variable would replace the site's own path.
+ */
+static int after_adding_component(const char* function, const void* caller, const char* const* framework,
+                                  int flags) {
+  static bool added;
+  int (*real)(const void*, int) = real_function(function, caller);
+  int (*add_folder)(const char*) = real_function("mca_base_component_repository_add", caller);
+  if (real == NULL) return -1;
+  /* A framework begins with its project's name and its own. */
+  if (add_folder != NULL && framework != NULL && strcmp(framework[1], "rcache") == 0 && !added && !disabled) {
+    added = true;
+    add_folder(folder);
+  }
+  return real(framework, flags);
+}
+
+PINDOWN_EXPORT int mca_base_framework_open(void* framework, int flags) {
+  return after_adding_component(__func__, CALLER, framework, flags);
+}
+
+PINDOWN_EXPORT int mca_base_framework_register(void* framework, int flags) {
+  return after_adding_component(__func__, CALLER, framework, flags);
+}
+
+/* Many libraries call this on kernels that make fork safe by themselves, and nothing could then be kept. */
 PINDOWN_EXPORT int ibv_fork_init(void) {
-  __typeof__(pindown_ucx_declines_fork_init)* declines =
-      ucx_plugin != NULL ? in_ucx_plugin("pindown_ucx_declines_fork_init") : NULL;
-  if (declines != NULL && declines()) return 0;
-  int (*real)(void) = real_function(__func__, __builtin_return_address(0));
+  enum { UNNEEDED = 2 };
+  int (*fork_status)(void) = dlsym(RTLD_DEFAULT, "ibv_is_fork_initialized");
+  if (fork_status == NULL) fork_status = real_function("ibv_is_fork_initialized", CALLER);
+  if (!disabled && !user_wants_fork_init() && fork_status != NULL && fork_status() == UNNEEDED) return 0;
+  int (*real)(void) = real_function(__func__, CALLER);
   return real != NULL ? real() : ENOSYS;
 }
 
@@ -76,7 +151,7 @@ PINDOWN_EXPORT void ucs_rcache_region_invalidate(void* cache, void* region, void
     done(request);
     return;
   }
-  __typeof__(ucs_rcache_region_invalidate)* real = real_function(__func__, __builtin_return_address(0));
+  __typeof__(ucs_rcache_region_invalidate)* real = real_function(__func__, CALLER);
   if (real != NULL) real(cache, region, done, request);
 }
 
@@ -85,12 +160,8 @@ PINDOWN_EXPORT const char* __asan_default_options(void) { return "verify_asan_li
 
 static bool library_is_loaded(void) { return dlopen("libpindown.so.0", RTLD_LAZY | RTLD_NOLOAD) != NULL; }
 
-static void* in_job_library(const char* name) {
-  void* library = load("libpindown-job.so");
-  return library != NULL ? dlsym(library, name) : NULL;
-}
-
 __attribute__((constructor)) static void start(void) {
+  disabled = is_switched_on("PINDOWN_DISABLE");
   Dl_info self;
   if (dladdr(folder, &self) == 0 || realpath(self.dli_fname, folder) == NULL) return;
   *strrchr(folder, '/') = '\0';
@@ -98,7 +169,7 @@ __attribute__((constructor)) static void start(void) {
     dlerror(); /* the program's first dlerror should find nothing */
     return;
   }
-  __typeof__(pindown_job_join)* join = in_job_library("pindown_job_join");
+  __typeof__(pindown_job_join)* join = OURS(job_library, pindown_job_join);
   if (join != NULL) join();
 }
 
@@ -106,6 +177,6 @@ __attribute__((destructor)) static void finish(void) {
   const char* pid = getenv("PINDOWN_STATS_PID");
   const bool launched = pid != NULL && strtol(pid, NULL, 10) == getpid();
   if (getenv("PINDOWN_STATS") == NULL || !(launched || library_is_loaded())) return;
-  __typeof__(pindown_job_write_stats)* write_stats = in_job_library("pindown_job_write_stats");
+  __typeof__(pindown_job_write_stats)* write_stats = OURS(job_library, pindown_job_write_stats);
   if (write_stats != NULL) write_stats(launched);
 }

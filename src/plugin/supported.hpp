@@ -12,11 +12,12 @@ inline bool supports_ucx(unsigned major, unsigned minor) {
 }
 
 struct OpenMpi {
+  const char* name;
   const char* series;
   const char* opal_library;
   unsigned long registration_size;  // of a build without debugging or CUDA
 };
 inline constexpr std::array<OpenMpi, 2> kOpenMpis{
-    {{"4.1", "libopen-pal.so.40", 176}, {"5.0", "libopen-pal.so.80", 184}}};
+    {{"Open MPI 4.1", "4.1", "libopen-pal.so.40", 176}, {"Open MPI 5.0", "5.0", "libopen-pal.so.80", 184}}};
 
 }  // namespace pindown::plugin

@@ -128,6 +128,13 @@ int pindown_process_stats(pindown_stats* stats) {
   return c_boundary([&] { write_sized(process_stats(), stats, "pindown_stats"); });
 }
 
+int pindown_process_uncached(pindown_uncached* reasons, size_t capacity) {
+  return c_boundary([&] {
+    require(reasons, "the array of reasons");
+    return static_cast<int>(process_uncached().read({reasons, capacity}));
+  });
+}
+
 int pindown_options_set(pindown_options* options, const char* name, const char* value) {
   return c_boundary([&] {
     require(name, "the name");

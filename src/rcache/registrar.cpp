@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "rcache/merge.hpp"
+#include "rcache/registry.hpp"
 #include "rcache/system_limits.hpp"
 
 namespace pindown::detail {
@@ -49,6 +50,7 @@ Region& Registrar::miss_unlocking(CacheLock& lock, const Request& request, const
   if (attempt.why_uncached != nullptr) {
     ++stats_.uncached;
     stats_.uncached_reason = attempt.why_uncached;
+    process_uncached().add(attempt.why_uncached, wanted.pages().size());
   }
   return *attempt.region;
 }

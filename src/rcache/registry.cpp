@@ -14,6 +14,7 @@ struct Registry {
   std::mutex mutex;
   std::list<Cache*> caches;  // nodes are made and freed outside the lock
   pindown_stats retired{};
+  UncachedCounts uncached;
 };
 // Never destroyed, as caches may be used until the process ends.
 Registry& registry = *new Registry;
@@ -45,6 +46,7 @@ void after_fork() {
 // Registered at load, so that the handlers of code that calls us with its own locks held run before ours.
 const int fork_handlers = pthread_atfork(before_fork, after_fork, [] {
   registry.retired = {};
+  new (&registry.uncached) UncachedCounts;
   after_fork();
 });
 
@@ -65,6 +67,8 @@ void retire_cache(Cache& cache) noexcept {
   node.splice(node.end(), registry.caches, at);
   add(registry.retired, cache.stats());
 }
+
+UncachedCounts& process_uncached() noexcept { return registry.uncached; }
 
 pindown_stats process_stats() noexcept {
   const std::lock_guard locked(registry.mutex);

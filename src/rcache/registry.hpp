@@ -1,7 +1,7 @@
 // The process's caches, for fork and for process-wide statistics.
 #pragma once
 
-#include <pindown/pindown.h>
+#include "rcache/uncached_counts.hpp"
 
 namespace pindown::detail {
 
@@ -11,5 +11,6 @@ void register_cache(Cache& cache);
 // Its statistics stay in the process's sums.
 void retire_cache(Cache& cache) noexcept;
 pindown_stats process_stats() noexcept;
+UncachedCounts& process_uncached() noexcept;
 
 }  // namespace pindown::detail

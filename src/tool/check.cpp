@@ -65,6 +65,8 @@ const char* word_for(const Outcome& outcome) {
 }  // namespace
 
 int check_freshness(const Arguments& arguments) {
+  if (arguments.mpi) return check_mpi(arguments);
+  if (!arguments.command.empty()) throw std::runtime_error("a launcher needs --mpi before it");
   resolved_settings();
   Json report = new_report("check");
   report["pins"] = check::ask_child([] { return loopback::open()->name(); });

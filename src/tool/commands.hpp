@@ -18,6 +18,10 @@ enum Status : int {
 
 struct Arguments {
   bool json = false;
+  bool mpi = false;
+  bool gpu = false;
+  bool agent = false;
+  std::string mpicc = "mpicc";
   std::string stats_folder;
   std::string shell = "sh";
   std::vector<std::string> command;
@@ -30,6 +34,7 @@ int run(const Arguments& arguments);
 int env(const Arguments& arguments);
 int info(const Arguments& arguments);
 int check_freshness(const Arguments& arguments);
+int check_mpi(const Arguments& arguments);
 int bench(const Arguments& arguments);
 int stat(const Arguments& arguments);
 int top(const Arguments& arguments);

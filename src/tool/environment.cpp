@@ -4,6 +4,7 @@
 
 #include <boost/algorithm/string.hpp>
 #include <iomanip>
+#include <map>
 
 #include "tool/output.hpp"
 #include "tool/system.hpp"
@@ -12,6 +13,8 @@ namespace pindown::tool {
 namespace {
 
 namespace fs = std::filesystem;
+
+const std::string kForwarded = "OMPI_";
 
 std::string value_of(const char* name) {
   const char* value = std::getenv(name);
@@ -24,22 +27,10 @@ std::vector<std::string> items_of(const std::string& list, const char* separator
 }
 
 // The user's entries keep their places, and a second `run` adds nothing.
-std::string joined(const std::string& list, const std::string& entry, bool prepend) {
+std::string joined(const std::string& list, const std::string& entry) {
   if (list.empty()) return entry;
   if (std::ranges::count(items_of(list, ":"), entry) != 0) return list;
-  return prepend ? entry + ":" + list : list + ":" + entry;
-}
-
-std::string usable_stats_folder(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  // Only a try can tell: access says yes to root on file systems that take no file.
-  std::string probe = folder / ".pindown-XXXXXX";
-  const int file = error ? -1 : mkstemp(probe.data());
-  if (file < 0) detail::fail_errno(error ? error.value() : errno, "cannot write statistics to ", folder);
-  close(file);
-  unlink(probe.c_str());
-  return fs::canonical(folder);
+  return list + ":" + entry;
 }
 
 void warn_of_settings_that_defeat_us() {
@@ -56,17 +47,9 @@ void warn_of_settings_that_defeat_us() {
     const bool excludes = value_of(name).starts_with('^');
     return (std::ranges::count(items_of(value_of(name), "^, "), component) != 0) != excludes;
   };
-  const char* own_cache = "UCX then uses a cache of its own, which can go stale";
-  warn_unless("UCX_RCACHE_ENABLE", is_off("UCX_RCACHE_ENABLE"), own_cache);
-  for (const char* name : {"UCX_IB_REG_METHODS", "UCX_REG_METHODS"})
-    warn_unless(name, value_of(name) == "direct", own_cache);
-  warn_unless("UCX_IB_FORK_INIT", is_off("UCX_IB_FORK_INIT"),
-              "nothing is kept while ibv_fork_init is in force");
-  for (const char* name : {"RDMAV_FORK_SAFE", "IBV_FORK_SAFE"})
-    warn_unless(name, false, "nothing is kept while ibv_fork_init is in force");
-  warn_unless("OMPI_MCA_rcache", selects("OMPI_MCA_rcache", "pindown"), "Open MPI then does not use pindown");
-  warn_unless("OMPI_MCA_memory", !selects("OMPI_MCA_memory", "patcher"),
-              "if it replaces our hooks, each hit makes a system call");
+  warn_unless("OMPI_MCA_rcache", selects("OMPI_MCA_rcache", "pindown"), "Open MPI then keeps its own cache");
+  warn_unless("FI_MR_CACHE_MONITOR", value_of("FI_MR_CACHE_MONITOR") == "disabled",
+              "libfabric then keeps that monitor, which can miss changes");
   for (const char* name : {"OMPI_MCA_mpi_leave_pinned", "OMPI_MCA_opal_leave_pinned"}) {
     warn_unless(name, !is_off(name), "nothing is then kept for Open MPI's own transports");
   }
@@ -74,12 +57,26 @@ void warn_of_settings_that_defeat_us() {
 
 }  // namespace
 
-Variables launch_variables(const std::string& stats_folder) {
+Variables variables_beginning(const std::string& prefix) {
+  Variables found;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const std::string entry = *variable;
+    if (entry.starts_with(prefix))
+      found.emplace_back(entry.substr(0, entry.find('=')), entry.substr(entry.find('=') + 1));
+  }
+  return found;
+}
+
+void check_settings() {
   const unsigned monitor = resolved_settings().monitor;
   if (const std::string why = monitor != PINDOWN_MONITOR_AUTO ? why_monitor_fails(monitor) : "";
       !why.empty()) {
     throw std::runtime_error(why);
   }
+  warn_of_settings_that_defeat_us();
+}
+
+Variables launch_variables(const std::string& stats_folder) {
   const std::string folder = plugin_folder();
   const fs::path preload = fs::path(folder) / "libpindown-preload.so";
   if (!fs::exists(preload)) detail::fail(ENOENT, preload, " is missing; install pindown again");
@@ -91,22 +88,46 @@ Variables launch_variables(const std::string& stats_folder) {
   Variables variables;
   // LD_PRELOAD splits at spaces, and the search path does not.
   const bool spaced = folder.find(' ') != std::string::npos;
-  if (spaced) variables.emplace_back("LD_LIBRARY_PATH", joined(value_of("LD_LIBRARY_PATH"), folder, false));
-  variables.emplace_back("LD_PRELOAD",
-                         joined(value_of("LD_PRELOAD"), spaced ? preload.filename() : preload, false));
-  if (fs::exists(fs::path(folder) / "mca_rcache_pindown.so")) {
-    const char* name = "OMPI_MCA_mca_base_component_path";
-    variables.emplace_back(
-        name, joined(value_of(name).empty() ? "SYSTEM_DEFAULT:USER_DEFAULT" : value_of(name), folder, true));
-    // Unless PMIx has a path of its own, Open MPI 5 hands it this one, and it complains.
-    const char* pmix_path = "PMIX_MCA_mca_base_component_path";
-    variables.emplace_back(pmix_path, value_of(pmix_path));
-    if (value_of("OMPI_MCA_memory").empty()) variables.emplace_back("OMPI_MCA_memory", "^patcher");
-  }
+  if (spaced) variables.emplace_back("LD_LIBRARY_PATH", joined(value_of("LD_LIBRARY_PATH"), folder));
+  variables.emplace_back("LD_PRELOAD", joined(value_of("LD_PRELOAD"), spaced ? preload.filename() : preload));
   const std::string stats = stats_folder.empty() ? value_of("PINDOWN_STATS") : stats_folder;
-  if (!stats.empty()) variables.emplace_back("PINDOWN_STATS", usable_stats_folder(stats));
-  warn_of_settings_that_defeat_us();
+  if (!stats.empty()) variables.emplace_back("PINDOWN_STATS", fs::absolute(stats));
   return variables;
+}
+
+void check_stats_folder(const Variables& variables) {
+  const auto found = std::ranges::find(variables, "PINDOWN_STATS", &Variables::value_type::first);
+  if (found == variables.end()) return;
+  const fs::path folder = found->second;
+  std::error_code error;
+  fs::create_directories(folder, error);
+  // Only a try can tell: access says yes to root on file systems that take no file.
+  std::string probe = folder / ".pindown-XXXXXX";
+  const int file = error ? -1 : mkstemp(probe.data());
+  if (file < 0) detail::fail_errno(error ? error.value() : errno, "cannot write statistics to ", folder);
+  close(file);
+  unlink(probe.c_str());
+}
+
+void add_forwarding(Variables& variables) {
+  const std::string self = own_path();
+  if (self.find(' ') != std::string::npos)
+    return complain("Open MPI cannot start ", std::quoted(self),
+                    " on other nodes; give mpirun -x LD_PRELOAD -x LD_LIBRARY_PATH");
+  Variables settings = variables_beginning("PINDOWN_");
+  if (const auto& last = variables.back(); last.first == "PINDOWN_STATS") settings.push_back(last);
+  for (const auto& [name, value] : std::map(settings.rbegin(), settings.rend()))
+    variables.emplace_back(kForwarded + name, value);
+  const std::string agent = self + " run --agent --";
+  for (const char* name : {"OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"}) {
+    const std::string users = value_of(name);
+    variables.emplace_back(name, users.ends_with(agent) ? users : boost::trim_copy(users + " " + agent));
+  }
+}
+
+void take_forwarded_settings() {
+  for (const auto& [name, value] : variables_beginning(kForwarded + "PINDOWN_"))
+    setenv(name.substr(kForwarded.size()).c_str(), value.c_str(), 0);
 }
 
 }  // namespace pindown::tool

@@ -63,7 +63,9 @@ Json ucx() {
   unsigned minor = 0;
   char dot = 0;
   std::istringstream(version) >> major >> dot >> minor;
-  return stack(version, plugin::supports_ucx(major, minor), "libuct_pindown.so");
+  Json found = stack(version, plugin::supports_ucx(major, minor), "libuct_pindown.so");
+  if (!found.is_null() && found["supported"] == false) found["guard_is_tried"] = true;
+  return found;
 }
 
 Json open_mpi() {
@@ -81,8 +83,17 @@ Json open_mpi() {
   return stack(version, known, "mca_rcache_pindown.so");
 }
 
+Json libfabric() {
+  const std::string version = ask_library<uint32_t()>("libfabric.so.1", "fi_version", [](auto* get) {
+    return detail::text_of(get() >> 16, '.', get() & 0xffff);
+  });
+  return stack(version, strverscmp(version.c_str(), "1.14") >= 0, "libpindown-fabric.so");
+}
+
 std::string stack_text(const Json& found) {
   if (found.is_null()) return "none on the library path";
+  if (found.contains("guard_is_tried"))
+    return found["version"].get<std::string>() + ": unknown, so each job tries the guard";
   const char* verdict = found["supported"] == false ? ": not supported, so it keeps its own cache"
                         : found["plugin_installed"] == false
                             ? ": supported, but this build has no plugin for it"
@@ -110,6 +121,7 @@ void print(const Json& report) {
                                             report["budget"]["max_regions"].dump() + " regions"});
   rows.push_back({"UCX", stack_text(report["ucx"])});
   rows.push_back({"Open MPI", stack_text(report["open_mpi"])});
+  rows.push_back({"libfabric", stack_text(report["libfabric"])});
   print_table(rows);
 }
 
@@ -134,6 +146,7 @@ int info(const Arguments& arguments) {
   report["budget"] = {{"max_bytes", settings.max_bytes}, {"max_regions", settings.max_regions}};
   report["ucx"] = ucx();
   report["open_mpi"] = open_mpi();
+  report["libfabric"] = libfabric();
   arguments.json ? print_json(report) : print(report);
   return report["monitor"].is_null() || report["monitor"] == "none" ? kFindings : kFine;
 }

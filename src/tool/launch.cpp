@@ -9,6 +9,7 @@
 #include "tool/commands.hpp"
 #include "tool/environment.hpp"
 #include "tool/output.hpp"
+#include "tool/shell.hpp"
 
 namespace pindown::tool {
 namespace {
@@ -19,17 +20,21 @@ std::string line_for(const std::string& shell, const std::string& name, std::str
       boost::replace_all(value, special, std::string("\\") + special);
     return "setenv " + name + " \"" + value + "\"";
   }
-  boost::replace_all(value, "'", "'\\''");
-  if (shell == "sh") return "export " + name + "='" + value + "';";
+  value = shell_word(value);
+  if (shell == "sh") return "export " + name + "=" + value + ";";
   for (const char* special : {"!", "\n"}) boost::replace_all(value, special, std::string("\\") + special);
-  return "setenv " + name + " '" + value + "';";
+  return "setenv " + name + " " + value + ";";
 }
 
 }  // namespace
 
 int env(const Arguments& arguments) {
   Json report = new_report("env");
-  for (const auto& [name, value] : launch_variables(arguments.stats_folder)) {
+  check_settings();
+  Variables variables = launch_variables(arguments.stats_folder);
+  check_stats_folder(variables);
+  add_forwarding(variables);
+  for (const auto& [name, value] : variables) {
     report["variables"][name] = value;
     if (!arguments.json) std::cout << line_for(arguments.shell, name, value) << '\n';
   }
@@ -41,8 +46,16 @@ int run(const Arguments& arguments) {
   if (arguments.command.empty()) throw std::runtime_error("run needs a command: pindown run -- ./app");
   if (arguments.command[0].starts_with('-'))
     throw std::runtime_error("run has no option " + arguments.command[0]);
-  for (const auto& [name, value] : launch_variables(arguments.stats_folder))
-    setenv(name.c_str(), value.c_str(), 1);
+  arguments.agent ? take_forwarded_settings() : check_settings();
+  const Variables variables = launch_variables(arguments.stats_folder);
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  try {
+    check_stats_folder(variables);
+  } catch (const detail::Error& error) {
+    // This may be one rank of a job that has waited for days.
+    complain(error.what(), "; going on without them");
+    unsetenv("PINDOWN_STATS");
+  }
   // This process leaves a file even if it never calls a cache. Its children do only if they call one.
   if (std::getenv("PINDOWN_STATS") != nullptr)
     setenv("PINDOWN_STATS_PID", std::to_string(getpid()).c_str(), 1);

@@ -29,6 +29,7 @@ int main(int argc, char** argv) {
 
     CLI::App* sub = add("run", "Start a program with the plugins in place", run, false);
     add_stats(sub);
+    sub->add_flag("--agent", arguments.agent)->group("");  // for the variables that `env` prints
     // CLI11 would split an argument in brackets into several, so the command does not pass through it.
     sub->prefix_command()->footer(
         "Give the program after the options:  pindown run [--stats DIR] -- COMMAND [ARGUMENT...]");
@@ -40,10 +41,16 @@ int main(int argc, char** argv) {
         ->capture_default_str();
 
     add("info", "Show what works on this machine, and how to mend what does not", info, true);
-    add("check", "Change pages in every way under each monitor, and look for stale bytes", check_freshness,
-        true)
-        ->add_option("--monitor", arguments.monitors, "Only these monitors")
-        ->delimiter(',');
+    sub = add("check", "Change pages in every way under each monitor, and look for stale bytes",
+              check_freshness, true);
+    CLI::Option* mpi =
+        sub->add_flag("--mpi", arguments.mpi, "Compare a small MPI job with and without pindown instead");
+    sub->add_option("--monitor", arguments.monitors, "Only these monitors")->delimiter(',')->excludes(mpi);
+    sub->add_option("--mpicc", arguments.mpicc, "The compiler for that job")
+        ->capture_default_str()
+        ->needs(mpi);
+    sub->add_flag("--gpu", arguments.gpu, "Send from CUDA memory too, if your MPI can")->needs(mpi);
+    sub->footer("Give the launcher after the options:  pindown check --mpi -- mpirun -n 2");
     add("bench", "Measure what registration costs here, and when caching pays", bench, true);
     add("stat", "Sum a job's statistics, and say what to change", pindown::tool::stat, true)
         ->add_option("DIR", arguments.stats_folder, "The folder that was given to --stats")
@@ -56,7 +63,9 @@ int main(int argc, char** argv) {
     sub->add_option("-n,--count", arguments.count, "Stop after this many updates");
 
     char** const end = argv + argc;
-    char** const dashes = trouble == kCannotLaunch ? std::find(argv, end, std::string_view("--")) : end;
+    const bool takes_a_command =
+        trouble == kCannotLaunch || (argc > 1 && std::string_view(argv[1]) == "check");
+    char** const dashes = takes_a_command ? std::find(argv, end, std::string_view("--")) : end;
     try {
       app.parse(static_cast<int>(dashes - argv), argv);
     } catch (const CLI::ParseError& error) {

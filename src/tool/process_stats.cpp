@@ -1,10 +1,18 @@
 #include "tool/process_stats.hpp"
 
+#include <fcntl.h>
+
+#include <boost/algorithm/string/predicate.hpp>
+#include <set>
+
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "plugin/job/report.hpp"
 
 namespace pindown::tool {
 namespace {
+
+namespace fs = std::filesystem;
 
 Json read_json(int fd) {
   constexpr size_t kLongest = 16 << 10;
@@ -46,8 +54,43 @@ ProcessStats ProcessStats::read(int fd) {
   stats.host = text("host");
   stats.program = text("program");
   stats.monitor_name = text("monitor");
-  stats.reason = text("uncached_reason");
+  if (!json["ranks"].is_null()) stats.ranks = number("ranks");
+  // Version 1 has only the latest reason.
+  if (number("version") == 1 && stats.uncached != 0)
+    stats.uncached_by_reason[text("uncached_reason")] = stats.uncached;
+  try {
+    for (const Json& stack : json["stacks"])
+      stats.stacks.push_back({stack.at("name"), stack.at("way"), stack.at("why")});
+    for (const Json& row : json["uncached_by_reason"])
+      stats.uncached_by_reason[row.at("reason")] = row.at("count");
+  } catch (const Json::exception&) {
+    throw std::runtime_error("its stacks or its reasons are not in pindown's form");
+  }
   return stats;
+}
+
+std::vector<ProcessStats> ProcessStats::read_folder(const fs::path& folder, Json& skipped) {
+  std::error_code error;
+  const std::set<fs::path> files(fs::directory_iterator(folder, error), fs::directory_iterator());
+  if (error) detail::fail_errno(error.value(), "cannot read ", folder);
+  std::vector<ProcessStats> job;
+  for (const fs::path& path : files) {
+    try {
+      if (!boost::iequals(path.extension().string(), ".json"))
+        throw std::runtime_error("its name does not end in .json");
+      const detail::Descriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK));
+      if (!file) detail::fail_errno(errno, "it cannot be opened");
+      job.push_back(read(file.get()));
+    } catch (const std::runtime_error& why) {
+      skipped.push_back({{"file", path.filename()}, {"reason", why.what()}});
+      complain("skipping ", printable(path.filename()), ": ", why.what());
+    }
+  }
+  return job;
+}
+
+std::string ProcessStats::Stack::text() const {
+  return name + ": " + way + (why.empty() ? "" : " (" + why + ")");
 }
 
 std::string ProcessStats::label() const {
@@ -66,6 +109,7 @@ Json ProcessStats::summary() const {
             {"pid", pid},
             {"program", program},
             {"monitor", monitor_name}};
+  for (const Stack& stack : stacks) json["stacks"].push_back(stack.text());
   json.update(counters());
   return json;
 }

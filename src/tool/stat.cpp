@@ -1,14 +1,11 @@
 // `pindown stat`.
-#include <fcntl.h>
-
-#include <boost/algorithm/string/predicate.hpp>
 #include <filesystem>
 #include <iostream>
 #include <map>
 #include <set>
 
-#include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "plugin/job/remedies.hpp"
 #include "plugin/job/report.hpp"
 #include "tool/commands.hpp"
 #include "tool/process_stats.hpp"
@@ -20,24 +17,46 @@ namespace fs = std::filesystem;
 using detail::text_of;
 using Job = std::vector<ProcessStats>;
 
-Job read_folder(const fs::path& folder, Json& skipped) {
-  std::error_code error;
-  const std::set<fs::path> files(fs::directory_iterator(folder, error), fs::directory_iterator());
-  if (error) detail::fail_errno(error.value(), "cannot read ", folder);
-  Job job;
-  for (const fs::path& path : files) {
-    try {
-      if (!boost::iequals(path.extension().string(), ".json"))
-        throw std::runtime_error("its name does not end in .json");
-      const detail::Descriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK));
-      if (!file) detail::fail_errno(errno, "it cannot be opened");
-      job.push_back(ProcessStats::read(file.get()));
-    } catch (const std::runtime_error& why) {
-      skipped.push_back({{"file", path.filename()}, {"reason", why.what()}});
-      complain("skipping ", printable(path.filename()), ": ", why.what());
+// As "0-3, 7".
+std::string runs_of(const std::set<uint64_t>& ranks) {
+  std::string text;
+  for (const uint64_t rank : ranks) {
+    const bool continues = rank != 0 && ranks.contains(rank - 1);
+    if (!continues) text += text_of(text.empty() ? "" : ", ", rank);
+    if (continues && !ranks.contains(rank + 1)) text += text_of('-', rank);
+  }
+  return text;
+}
+
+// Those that left no file, by the size of the job that the others report.
+std::set<uint64_t> missing_ranks(const Job& job) {
+  constexpr uint64_t kMostRanks = 10'000'000;
+  const uint64_t ranks = std::min(std::ranges::max(job, {}, &ProcessStats::ranks).ranks, kMostRanks);
+  std::set<uint64_t> missing;
+  for (uint64_t rank = 0; rank < ranks; ++rank) missing.insert(missing.end(), rank);
+  for (const ProcessStats& one : job) missing.erase(one.rank.value_or(UINT64_MAX));
+  return missing;
+}
+
+// Each way in which a stack was served, with its ranks.
+Json stacks_of(const Job& job) {
+  std::map<ProcessStats::Stack, std::pair<size_t, std::set<uint64_t>>> users;
+  for (const ProcessStats& one : job) {
+    for (const ProcessStats::Stack& stack : one.stacks) {
+      ++users[stack].first;
+      if (one.rank) users[stack].second.insert(*one.rank);
     }
   }
-  return job;
+  Json stacks = Json::array();
+  for (const auto& [stack, processes] : users) {
+    stacks.push_back({{"name", stack.name},
+                      {"way", stack.way},
+                      {"why", stack.why},
+                      {"protected", stack.way != "stock"},
+                      {"processes", processes.first},
+                      {"ranks", processes.second}});
+  }
+  return stacks;
 }
 
 // The ranks whose count is several times the median, the farthest first.
@@ -77,12 +96,9 @@ Json advice_for(const Job& job, const ProcessStats& total) {
           "The budget of ", bytes_text(static_cast<double>(one.max_bytes)),
           " or the pin limit forces evictions. Raise PINDOWN_MAX_BYTES, PINDOWN_MAX_REGIONS or ulimit -l.")];
     }
-    if (often(one.uncached, one)) {
-      const char* fix = one.reason.find("shared") != std::string::npos ? " Load the kernel module."
-                        : one.reason.find("budget") != std::string::npos
-                            ? " Raise PINDOWN_MAX_BYTES."
-                            : " See the guide to troubleshooting.";
-      ++processes[text_of("Memory could not be kept: ", one.reason, ".", fix)];
+    for (const auto& [reason, count] : one.uncached_by_reason) {
+      if (often(count, one))
+        ++processes[text_of("Memory could not be kept: ", reason, ". ", job::remedy_for(reason))];
     }
     if (often(one.invalidations / 4, one)) {
       ++processes
@@ -99,8 +115,8 @@ Json advice_for(const Job& job, const ProcessStats& total) {
   }
   if (total.calls() == 0) {
     processes
-        ["The cache was never called. The job used no RDMA transport, or a UCX or Open MPI that `pindown "
-         "info` does not support."] = job.size();
+        ["The cache was never called. The job used no RDMA transport, or a stack that pindown does not "
+         "serve."] = job.size();
   }
   Json advice = Json::array();
   for (const auto& [text, count] : processes) advice.push_back({{"text", text}, {"processes", count}});
@@ -116,6 +132,20 @@ void print(const Json& report, const ProcessStats& total) {
                {"not kept", text_of(total.uncached)},
                {"registered", bytes_text(static_cast<double>(total.bytes_registered))},
                {"sum of peaks", bytes_text(static_cast<double>(total.peak_bytes))}});
+  for (const auto& [reason, count] : total.uncached_by_reason)
+    std::cout << "  " << count << " not kept: " << printable(reason) << '\n';
+  if (!report["stacks"].empty() || !report["missing_ranks"].empty()) std::cout << '\n';
+  for (const Json& stack : report["stacks"]) {
+    const std::string who = stack["ranks"].empty() ? text_of(stack["processes"], " with no rank")
+                                                   : "ranks " + runs_of(stack["ranks"]);
+    std::cout << (stack["protected"] == true ? "" : "UNPROTECTED: ")
+              << printable(ProcessStats::Stack{stack["name"], stack["way"], stack["why"]}.text()) << ", in "
+              << who << '\n';
+  }
+  if (!report["missing_ranks"].empty()) {
+    std::cout << "MISSING: ranks " << runs_of(report["missing_ranks"])
+              << " left no file. They were killed, ran without pindown, or could not write to this folder.\n";
+  }
   if (!report["outliers"].empty()) std::cout << "\nThese stand out:\n";
   for (const Json& one : report["outliers"]) {
     std::cout << "  " << printable(one["process"]) << ": " << one["counter"].get<std::string>() << " "
@@ -132,7 +162,7 @@ void print(const Json& report, const ProcessStats& total) {
 
 int stat(const Arguments& arguments) {
   Json skipped = Json::array();
-  const Job job = read_folder(arguments.stats_folder, skipped);
+  const Job job = ProcessStats::read_folder(arguments.stats_folder, skipped);
   if (job.empty())
     detail::fail(ENOENT, fs::path(arguments.stats_folder),
                  " has no statistics; start the job with `pindown run --stats`");
@@ -140,10 +170,14 @@ int stat(const Arguments& arguments) {
   for (const ProcessStats& one : job) {
     for (const job::Counter& counter : job::kCounters)
       total.*counter.field += std::min(one.*counter.field, UINT64_MAX - total.*counter.field);
+    for (const auto& [reason, count] : one.uncached_by_reason) total.uncached_by_reason[reason] += count;
   }
   Json report = new_report("stat");
   report["processes"] = job.size();
   report.update(total.counters());
+  report["uncached_by_reason"] = total.uncached_by_reason;
+  report["stacks"] = stacks_of(job);
+  report["missing_ranks"] = missing_ranks(job);
   report["outliers"] = outliers_of(job);
   report["advice"] = advice_for(job, total);
   report["skipped"] = skipped;

@@ -5,17 +5,21 @@
 #include <pindown/monitor.hpp>
 
 #include "check/child.hpp"
+#include "plugin/switches.hpp"
 
 namespace pindown::tool {
 
+std::filesystem::path own_path() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
 std::filesystem::path plugin_folder() {
-  return (std::filesystem::read_symlink("/proc/self/exe").parent_path() / PINDOWN_BIN_TO_PLUGINS)
-      .lexically_normal();
+  return (own_path().parent_path() / PINDOWN_BIN_TO_PLUGINS).lexically_normal();
 }
 
 pindown_options resolved_settings() {
   pindown_options options = Options{}.plain();
   internal::check(pindown_options_resolve(&options));
+  plugin::ucx_setting();
+  plugin::libfabric_setting();
   return options;
 }
 

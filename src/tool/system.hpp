@@ -8,6 +8,7 @@
 
 namespace pindown::tool {
 
+std::filesystem::path own_path();
 // Found from the command's own place, so that the installed tree can move.
 std::filesystem::path plugin_folder();
 

@@ -48,3 +48,7 @@ int pindown_monitor_get(pindown_monitor* monitor, pindown_notification* notifica
     return static_cast<int>(checked(monitor).get({notifications, std::min<size_t>(capacity, INT_MAX)}));
   });
 }
+
+int pindown_monitor_probe(pindown_monitor* monitor, const void* addr, size_t length) {
+  return c_boundary([&] { checked(monitor).probe(checked_pages(addr, length)); });
+}

@@ -10,13 +10,6 @@ WatchList::WatchList(uint64_t* counter, const pindown_options* options) : counte
   if (reinterpret_cast<uintptr_t>(counter) % sizeof(uint64_t) != 0)
     fail(EINVAL, "the counter is not aligned");
   subscription_ = subscribe(SubscriptionOptions::from(read_settings(options), counter));
-  queue_event_ = open_eventfd();
-  either_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
-  if (!either_) fail_errno(errno, "epoll_create1");
-  for (const int fd : {queue_event_.get(), subscription_->descriptor()}) {
-    epoll_event readable{EPOLLIN, {}};
-    if (epoll_ctl(either_.get(), EPOLL_CTL_ADD, fd, &readable) != 0) fail_errno(errno, "epoll_ctl");
-  }
 }
 
 WatchList::~WatchList() {
@@ -41,7 +34,7 @@ void WatchList::on_change(Range range) noexcept {
 }
 
 void WatchList::signal_queue() noexcept {
-  if (signalled_ != queue_.empty()) return;
+  if (!either_ || signalled_ != queue_.empty()) return;
   signalled_ = !signalled_;
   uint64_t value = 1;
   raw_syscall(signalled_ ? SYS_write : SYS_read, queue_event_.get(), &value, sizeof(value));
@@ -122,14 +115,33 @@ size_t WatchList::get(std::span<pindown_notification> notifications) {
   return filled;
 }
 
+void WatchList::probe(Range range) {
+  if (inherited()) enter();  // which throws
+  const Probing probing = subscription_->probing();
+  if (probing == Probing::never || (probing == Probing::exposed && !subscription_->exposed(range))) return;
+  if (!subscription_->await_events()) move_counter();
+}
+
+// The descriptors cost system calls at each change, so they are made only for a caller that asks.
 int WatchList::descriptor() {
-  enter();
+  const Lock lock = enter();
+  if (either_) return either_.get();
+  queue_event_ = open_eventfd();
+  Descriptor either(epoll_create1(EPOLL_CLOEXEC));
+  if (!either) fail_errno(errno, "epoll_create1");
+  for (const int fd : {queue_event_.get(), subscription_->descriptor()}) {
+    epoll_event readable{EPOLLIN, {}};
+    if (epoll_ctl(either.get(), EPOLL_CTL_ADD, fd, &readable) != 0) fail_errno(errno, "epoll_ctl");
+  }
+  either_ = std::move(either);
+  subscription_->drain(*this);
+  signal_queue();
   return either_.get();
 }
 
 pindown_monitor_kind WatchList::kind() {
   enter();
-  // The caller's own hits cannot tell exposed memory from the rest, so they must all probe.
+  // The caller's own hits must now begin with a probe, which knows the exposed memory from the rest.
   const bool probes = subscription_->probing() == Probing::exposed;
   return probes ? PINDOWN_MONITOR_STRICT : subscription_->kind();
 }

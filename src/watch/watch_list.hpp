@@ -28,6 +28,7 @@ class WatchList final : private Subscriber {
   void watch_while(Range range, const std::function<uint64_t()>& pin);
   bool unwatch(uint64_t cookie);
   size_t get(std::span<pindown_notification> notifications);
+  void probe(Range range);
 
   int descriptor();
   pindown_monitor_kind kind();

@@ -133,6 +133,21 @@ TEST_F(Watches, DeviceMappingsAndUnbackedAddressesGoToTheBackendEachTime) {
   EXPECT_EQ(mock.live(), 0U);
 }
 
+TEST_F(Watches, ProcessCountsWhatWasNotKeptForEachReason) {
+  hits(cache, Pages(1, PROT_NONE).all());
+  in_child([&] {
+    const Pages reserved(4, PROT_NONE);
+    for (int use = 0; use < 3; ++use) hits(cache, reserved.all());
+    hits(cache, {reinterpret_cast<void*>(kPage), 1});
+    std::array<pindown_uncached, 4> reasons{};
+    ASSERT_EQ(pindown_process_uncached(reasons.data(), reasons.size()), 2);
+    EXPECT_NE(std::string(reasons[0].reason).find("inaccessible"), std::string::npos);
+    EXPECT_EQ(std::tuple(reasons[0].count, reasons[0].bytes, reasons[1].count), std::tuple(3, 12 * kPage, 1));
+    EXPECT_EQ(pindown_process_uncached(reasons.data(), 1), 1);
+    EXPECT_TRUE(refused(pindown_process_uncached(nullptr, 1), EINVAL, "NULL"));
+  });
+}
+
 TEST_F(Watches, ScatteredPiecesLeaveTheCountOfMappingsAlone) {
   if (SANITIZED) GTEST_SKIP() << "a sanitizer maps memory of its own as the cache grows";
   const Pages pages(200'000);

@@ -1,5 +1,9 @@
 // The public monitor, on every kind of monitor.
 
+#include <linux/userfaultfd.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+
 #include <pindown/monitor.hpp>
 #include <set>
 #include <thread>
@@ -99,6 +103,27 @@ TEST_P(MonitorApi, DescriptorIsReadableWhileANotificationWaits) {
   EXPECT_TRUE(readable(fd));
   EXPECT_EQ(fetch(monitor()), Cookies{1});
   EXPECT_FALSE(readable(fd));
+}
+
+TEST_P(MonitorApi, DescriptorThatIsAskedForLateIsReadableToo) {
+  monitor().watch(pages.span(0), 1);
+  pages.discard(0);
+  EXPECT_TRUE(readable(monitor().fd()));
+}
+
+TEST_P(MonitorApi, ProbeThatFailsMovesTheCounter) {
+  EXPECT_TRUE(refused(pindown_monitor_probe(monitor().handle(), pages.at(), 0), EINVAL, "zero"));
+  in_child([&] {
+    EXPECT_TRUE(refused(pindown_monitor_probe(monitor().handle(), pages.at(), 1), ECHILD, "parent"));
+    Monitor own({GetParam()});
+    own.watch(pages.span(0), 1);
+    fetch(own);
+    own.probe(pages.span(0));
+    EXPECT_FALSE(own.changed());
+    filter_ioctl(UFFDIO_WRITEPROTECT, SCMP_ACT_ERRNO(EPERM));
+    own.probe(pages.span(0));
+    EXPECT_EQ(own.changed(), own.kind() == PINDOWN_MONITOR_STRICT || own.kind() == PINDOWN_MONITOR_UFFD);
+  });
 }
 
 TEST_P(MonitorApi, BadWatchesAreRefused) {

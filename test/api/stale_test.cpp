@@ -70,6 +70,7 @@ TEST(Stale, NotAfterAPinDuringAnotherThreadsRawDiscard) {
       const Pages pool(4);
       for (int round = 0; round < 20; ++round) {
         ASSERT_TRUE(sends_fresh(cache, channel, pool.all()));
+        ASSERT_TRUE(eventually([&] { return hits(cache, pool.all()); }));
         cache.progress();
         std::jthread scavenger([&] {
           run_last(0);
@@ -80,7 +81,6 @@ TEST(Stale, NotAfterAPinDuringAnotherThreadsRawDiscard) {
         scavenger.join();
         ASSERT_TRUE(sends_fresh(cache, channel, pool.span(1))) << "in round " << round;
       }
-      EXPECT_TRUE(eventually([&] { return hits(cache, pool.all()); }));
     });
   }
 }

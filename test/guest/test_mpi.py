@@ -7,12 +7,12 @@ import subprocess
 import time
 from pathlib import Path
 
-from common import CONDA, PINDOWN, PROGRAMS, SCENES, Case, mca
+from common import CONDA, PINDOWN, PROGRAMS, ROOT, SCENES, Case, mca
 
 os.environ.update(UCX_TLS="rc_verbs,ud_verbs", UCX_NET_DEVICES="rxe0:1", UCX_RNDV_THRESH="16k",
                   UCX_UD_VERBS_ETH_DGID_CHECK="n", UCX_WARN_UNUSED_ENV_VARS="n", PRTE_MCA_prte_if_include="d0")
-OVER_UCX = mca(pml="ucx", osc="ucx", btl="self", pml_ucx_tls="any", pml_ucx_devices="any") + [
-    "-x", f"LD_PRELOAD={PROGRAMS}/libcount_registrations.so"]
+UCX_PML = mca(pml="ucx", osc="ucx", pml_ucx_tls="any", pml_ucx_devices="any")
+OVER_UCX = [*UCX_PML, *mca(btl="self"), "-x", f"LD_PRELOAD={PROGRAMS}/libcount_registrations.so"]
 OVER_UCT = mca(pml="ob1", osc="rdma", btl="self,uct", btl_uct_memory_domains="rxe0")
 STALENESS = PROGRAMS / "mpi_staleness"
 
@@ -100,6 +100,25 @@ class OthersPrograms(OverRdma):
             self.assertIn("Success=1", report.read_text())
             report.unlink()
         self.compare("HPC Challenge", "hpcc", passed=passed, timeout=1500)
+
+    def test_lammps(self):
+        (self.folder / "in.melt").write_text(
+            "units lj\nlattice fcc 0.8442\nregion box block 0 10 0 10 0 10\ncreate_box 1 box\ncreate_atoms 1 box\n"
+            "mass 1 1\nvelocity all create 3 87287 loop geom\npair_style lj/cut 2.5\npair_coeff 1 1 1 1\n"
+            "fix 1 all nve\nrun 20\n")
+        energies = set()
+
+        def passed(done):
+            energies.add(re.search(r"^ +20 .*", done.stdout, re.M)[0])
+            self.assertEqual(len(energies), 1)
+        self.compare("LAMMPS", "lmp", "-in", "in.melt", passed=passed)
+
+    def test_mpi4py(self):
+        self.compare("mpi4py", "/usr/bin/python3", ROOT / "test/programs/numpy_arrays.py",
+                     passed=lambda done: self.assertIn("all right", done.stdout))
+
+    def test_fortran_static_arrays(self):
+        self.compare("Fortran", PROGRAMS / "static_arrays", passed=lambda done: self.assertIn("all right", done.stdout))
 
     def test_ucx_perftest(self):
         for name, env in self.stacks().items():

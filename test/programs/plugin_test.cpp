@@ -83,6 +83,16 @@ TEST_F(UcxPlugin, NoExceptionReachesUcxWhenMemoryRunsOut) {
 }
 #endif
 
+// It prints, so the system tests run it by name.
+TEST_F(UcxPlugin, DISABLED_SharedMemoryBecomesCostly) {
+  const Pages shared(1, kReadWrite, MAP_SHARED | MAP_ANONYMOUS);
+  for (int use = 0; use < 3000; ++use) {
+    void* memh = nullptr;
+    ASSERT_EQ(uct_md_mem_reg(md, shared.at(), kPage, UCT_MD_MEM_ACCESS_RMA, &memh), UCS_OK);
+    uct_md_mem_dereg(md, memh);
+  }
+}
+
 // They are more than the table that needs no lock has room for.
 TEST_F(UcxPlugin, EachOfManyHandlesEndsItsOwnHold) {
   constexpr size_t kHandles = 6'000;
@@ -147,8 +157,10 @@ class OmpiPlugin : public testing::Test {
                                             EXPECT_EQ(made->bound, made->base + size - 1);
                                             EXPECT_EQ(made->ref_count, 1);
                                             auto& btl = *static_cast<OmpiPlugin*>(self);
-                                            return btl.live == 2 ? OPAL_ERR_OUT_OF_RESOURCE
-                                                                 : (++btl.live, ++btl.pins, OPAL_SUCCESS);
+                                            errno = btl.failure;
+                                            return btl.live == 2 || btl.failure != 0
+                                                       ? OPAL_ERR_OUT_OF_RESOURCE
+                                                       : (++btl.live, ++btl.pins, OPAL_SUCCESS);
                                           },
                                           [](void* self, Registration*) -> int {
                                             return --static_cast<OmpiPlugin*>(self)->live, OPAL_SUCCESS;
@@ -176,6 +188,7 @@ class OmpiPlugin : public testing::Test {
   int live = 0;
   int pins = 0;
   int status = 0;
+  int failure = 0;  // an errno
   mca_rcache_base_module_t* module = create();
 };
 
@@ -223,6 +236,14 @@ TEST_F(OmpiPlugin, EvictsAndRetriesWhenTheBtlIsOutOfRoom) {
   for (Registration* one : held) module->rcache_deregister(module, one);
   EXPECT_TRUE(module->rcache_evict(module));
   EXPECT_EQ(live, 1);
+}
+
+TEST_F(OmpiPlugin, FailureThatIsNotForRoomEvictsNothing) {
+  is_hit(0);
+  failure = EFAULT;
+  EXPECT_EQ(hold(2), nullptr);
+  failure = 0;
+  EXPECT_TRUE(is_hit(0));
 }
 
 TEST_F(OmpiPlugin, InvalidateRangeNeverFailsOrCallsTheBtl) {

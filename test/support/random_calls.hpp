@@ -123,8 +123,11 @@ class RandomCalls {
     return 0;
   }
   long write_and_send(std::span<char> bytes) {
-    if (const long error = write(bytes); error != 0 || cache_ == nullptr) return error;
-    const std::string arrived = channel_.transmit(cache_->acquire(bytes, kWrite).sge());
+    if (const long refused = write(bytes); refused != 0 || cache_ == nullptr) return refused;
+    std::error_code error;
+    const Registration held = cache_->acquire(bytes, kWrite, error);
+    if (error) return error.value() == EOPNOTSUPP ? 0 : -error.value();  // an older io_uring pins no segment
+    const std::string arrived = channel_.transmit(held.sge());
     step_.stale = arrived != std::string_view(bytes.data(), bytes.size());
     return 0;
   }

@@ -234,6 +234,8 @@ const char* why_not(pindown_monitor_kind monitor) {
 }  // namespace pindown::test
 
 int main(int argc, char** argv) {
+  // At its first use of this, AddressSanitizer maps a page, which could fill a hole that a test has made.
+  if (std::uncaught_exceptions() != 0) return 1;
   testing::InitGoogleTest(&argc, argv);
   testing::UnitTest::GetInstance()->listeners().Append(new pindown::test::Watchdog);
   return RUN_ALL_TESTS();

@@ -17,14 +17,22 @@ class Launcher(Case):
         self.call(PINDOWN, "run", "--", "sh", "-c", "kill -USR1 $$", status=-signal.SIGUSR1)
 
     def test_adds_to_the_users_lists_once_and_keeps_their_choices(self):
-        chosen = {"LD_PRELOAD": "libm.so.6", "OMPI_MCA_mca_base_component_path": "/site", "UCX_RCACHE_ENABLE": "Y",
-                  "OMPI_MCA_memory": "patcher"}
+        chosen = {"LD_PRELOAD": "libm.so.6", "OMPI_MCA_mca_base_component_path": "/site", "OMPI_MCA_rcache": "grdma"}
         done = self.call(PINDOWN, "run", PINDOWN, "run", "printenv", *chosen, env=chosen)
-        plugins = BUILD / "lib/pindown"
-        self.assertEqual(done.stdout.splitlines(),
-                         [f"libm.so.6:{plugins}/libpindown-preload.so", f"{plugins}:/site", "Y", "patcher"])
-        self.assertIn("keeping your UCX_RCACHE_ENABLE=Y", done.stderr)
-        self.assertEqual(self.call(PINDOWN, "run", "true", env={"UCX_RCACHE_ENABLE": "No"}).stderr, "")
+        self.assertEqual(done.stdout.splitlines(), [f"libm.so.6:{BUILD}/lib/pindown/libpindown-preload.so", "/site", "grdma"])
+        self.assertIn("keeping your OMPI_MCA_rcache=grdma", done.stderr)
+        self.assertEqual(self.call(PINDOWN, "run", "true", env={"OMPI_MCA_rcache": "^gpusm"}).stderr, "")
+
+    def test_statistics_that_cannot_be_written_stop_no_job(self):
+        done = self.call(PINDOWN, "run", "--stats", "/proc/self", "--", "echo", "ran")
+        self.assertEqual((done.stdout, done.stderr.count("cannot write statistics")), ("ran\n", 1))
+        self.call(PINDOWN, "env", "--stats", "/proc/self", status=2)
+
+    def test_agent_takes_the_settings_that_open_mpi_forwards(self):
+        made = json.loads(self.call(PINDOWN, "env", "--json", env={"PINDOWN_MAX_BYTES": "1G"}).stdout)["variables"]
+        forwarded = {name: value for name, value in made.items() if name.startswith("OMPI_")}
+        done = self.call(*made["OMPI_MCA_orte_fork_agent"].split(), "printenv", "PINDOWN_MAX_BYTES", "LD_PRELOAD", env=forwarded)
+        self.assertEqual(done.stdout.splitlines(), ["1G", made["LD_PRELOAD"]])
 
     def test_names_what_is_wrong_before_the_job_starts(self):
         for arguments, env, status, words in [
@@ -32,7 +40,7 @@ class Launcher(Case):
             (["--frob", "true"], {}, 125, "--frob"),
             (["--", "no-such-program"], {}, 127, "no-such-program"),
             (["--", self.folder], {}, 126, "Permission denied"),
-            (["--stats", "/proc/self", "--", "true"], {}, 125, "cannot write statistics"),
+            (["--", "true"], {"PINDOWN_UCX": "both"}, 125, "give auto, plugin"),
             (["--", "true"], {"PINDOWN_MAX_BYTES": "1,5G"}, 125, "PINDOWN_MAX_BYTES"),
             (["--", "true"], {"PINDOWN_MONITOR": "Module"}, 125, "modprobe"),
         ]:
@@ -44,16 +52,17 @@ class Launcher(Case):
         script = self.call(PINDOWN, "env", "--stats", odd).stdout
         wanted = json.loads(self.call(PINDOWN, "env", "--json", "--stats", odd).stdout)["variables"]
         self.assertEqual(wanted["PINDOWN_STATS"], str(odd))
-        for command in (["sh", "-c", f"{script} printenv {' '.join(wanted)}"],
-                        [PINDOWN, "run", "--stats", odd, "printenv", *wanted]):
-            self.assertEqual(self.call(*command).stdout.splitlines(), list(wanted.values()))
+        self.assertEqual(self.call("sh", "-c", f"{script} printenv {' '.join(wanted)}").stdout.splitlines(),
+                         list(wanted.values()))
+        self.assertEqual(self.call(PINDOWN, "run", "--stats", odd, "printenv", "LD_PRELOAD", "PINDOWN_STATS").stdout,
+                         f"{wanted['LD_PRELOAD']}\n{odd}\n")
         self.assertIn("\\$(here)", self.call(PINDOWN, "env", "--shell", "ModuleFile", "--stats", odd).stdout)
 
     def test_one_file_for_the_program_even_after_it_changes_folder(self):
         self.call(PINDOWN, "run", "--stats", "new/stats", "--", "bash", "-c", "cd /; /bin/true; exit", cwd=self.folder)
         [file] = (self.folder / "new/stats").iterdir()
         stats = json.loads(file.read_text())
-        self.assertEqual((stats["version"], stats["hits"], stats["rank"]), (1, 0, None))
+        self.assertEqual((stats["version"], stats["hits"], stats["rank"]), (2, 0, None))
 
     def test_counts_a_program_that_links_the_library(self):
         self.call(PINDOWN, "run", "--stats", self.folder, "--", BUILD / "examples/fixed_buffers")

@@ -60,9 +60,20 @@ class Reports(Case):
         self.write_ranks({"hits": 0, "misses": 0, "invalidations": 0})
         self.assertIn("never called", self.call(PINDOWN, "stat", self.folder).stdout)
 
+    def test_stat_names_missing_and_unprotected_ranks(self):
+        newer = json.loads((ROOT / "test/system/stats-version-2.json").read_text())
+        stock = [{"name": "UCX 1.22", "way": "stock", "why": "PINDOWN_UCX is off"}]
+        self.write_ranks(newer | {"rank": 0}, {}, newer | {"rank": 2, "stacks": stock}, newer | {"rank": 6})
+        text = self.call(PINDOWN, "stat", self.folder).stdout
+        self.assertIn("UNPROTECTED: UCX 1.22: stock (PINDOWN_UCX is off), in ranks 2\n", text)
+        self.assertIn("MISSING: ranks 3-5, 7 left", text)
+        self.assertEqual(list(self.report("stat", self.folder)["uncached_by_reason"].values()), [12])
+        self.write_ranks(newer | {"stacks": [1]})
+        self.assertIn("skipping 0.json: its stacks", self.call(PINDOWN, "stat", self.folder).stderr)
+
     def test_stat_names_and_skips_bad_files(self):
         self.assertIn("no statistics", self.call(PINDOWN, "stat", self.folder, status=2).stderr)
-        self.write_ranks({}, {"hits": -1}, {"version": 2})
+        self.write_ranks({}, {"hits": -1}, {"version": 3})
         for name, text in {"cut": json.dumps(SAMPLE)[:50], "foreign": "[1]", "deep": "[" * 9000,
                            "huge": " " * 10**7}.items():
             (self.folder / f"{name}.json").write_text(text)

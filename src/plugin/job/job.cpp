@@ -1,9 +1,13 @@
 #include "plugin/job/job.hpp"
 
+#include <infiniband/verbs.h>
 #include <pindown/monitor.h>
 
 #include <atomic>
 #include <cstdio>
+
+#include "plugin/fork_safety.h"
+#include "plugin/job/place.hpp"
 
 namespace pindown::job {
 
@@ -12,18 +16,23 @@ constinit thread_local bool pinning_for_a_cache [[gnu::tls_model("initial-exec")
 const char* objection_to(pindown_options options) noexcept {
   options.struct_size = sizeof(options);
   if (pindown_options_resolve(&options) != 0) return pindown_last_error();
-  if (options.monitor == PINDOWN_MONITOR_AUTO) return nullptr;  // which always starts
   uint64_t counter = 0;
   pindown_monitor* monitor = nullptr;
   if (pindown_monitor_create(&counter, &options, &monitor) != 0) return pindown_last_error();
+  unsigned kind = 0;
+  pindown_monitor_get_kind(monitor, &kind);
   pindown_monitor_destroy(monitor);
-  return nullptr;
+  return kind == PINDOWN_MONITOR_NONE && options.monitor != kind ? "no monitor works here" : nullptr;
+}
+
+bool fork_init_stands() noexcept {
+  return user_wants_fork_init() || ibv_is_fork_initialized() == IBV_FORK_ENABLED;
 }
 
 pindown_cache* create_cache(const pindown_backend& backend, pindown_options options) noexcept {
   options.struct_size = sizeof(options);
   options.flags |= PINDOWN_SOFT_BUDGET;
-  options.local_ranks = place().local_ranks;
+  options.local_ranks = place().local_ranks.value_or(1);
   pindown_job_join();
   pindown_cache* cache = nullptr;
   if (pindown_cache_create(&backend, &options, &cache) == 0) return cache;

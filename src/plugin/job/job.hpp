@@ -1,24 +1,15 @@
-// What the plugins share: the process's place in its job, and caches that suit it.
+// What the plugins share: caches that suit the process's place in its job.
 #pragma once
 
 #include <pindown/pindown.h>
 
-#include <optional>
+#include <cerrno>
 
-#include "plugin/entries.h"
+#include "plugin/job/record.hpp"
 
 namespace pindown::job {
 
-struct Place {
-  std::optional<uint32_t> rank;
-  uint32_t local_ranks = 1;
-};
-// Asks PMIx the first time. With no launcher, the process is the one rank of its node.
-Place place() noexcept;
-// As place, but never connects to PMIx.
-Place known_place();
-
-// Why no cache could be made with these options and the environment, or null.
+// Why nothing could be kept with these options and the environment, or null.
 PINDOWN_EXPORT const char* objection_to(pindown_options options = {}) noexcept;
 
 // A cache with this rank's share of the node's budget. It never fails a registration for that budget's
@@ -26,6 +17,16 @@ PINDOWN_EXPORT const char* objection_to(pindown_options options = {}) noexcept;
 PINDOWN_EXPORT pindown_cache* create_cache(const pindown_backend& backend,
                                            pindown_options options = {}) noexcept;
 PINDOWN_EXPORT void destroy_cache(pindown_cache* cache) noexcept;
+
+// Whether ibv_fork_init is in force, or the user has asked for it. Our own caches then keep nothing.
+PINDOWN_EXPORT bool fork_init_stands() noexcept;
+
+// What a backend returns after a stack has failed to register, by errno. The cache evicts only for want of
+// room.
+inline int status_after_failed_pin(int otherwise) noexcept {
+  if (errno == ENOMEM || errno == ENOSPC || errno == EAGAIN) return -ENOMEM;
+  return errno == EFAULT || errno == EINVAL || errno == EPERM || errno == EOPNOTSUPP ? -errno : otherwise;
+}
 
 // Set while the calling thread pins for the Open MPI plugin, so that the UCX plugin does not cache it again.
 PINDOWN_EXPORT extern constinit thread_local bool pinning_for_a_cache [[gnu::tls_model("initial-exec")]];

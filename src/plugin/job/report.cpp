@@ -14,7 +14,8 @@
 #include "base/error.hpp"
 #include "base/exit_watch.hpp"
 #include "base/thread.hpp"
-#include "plugin/job/job.hpp"
+#include "plugin/job/place.hpp"
+#include "plugin/job/record.hpp"
 
 namespace pindown::job {
 namespace {
@@ -26,9 +27,8 @@ std::atomic<pid_t> joined;
 Descriptor& listener = *new Descriptor;  // never destroyed, as its thread runs on during exit
 
 Json report() {
-  pindown_stats stats{};
-  stats.struct_size = sizeof(stats);
-  pindown_process_stats(&stats);
+  const Record record = current_record();
+  const pindown_stats& stats = record.stats;
   utsname system{};
   uname(&system);
   const Place here = known_place();
@@ -36,13 +36,20 @@ Json report() {
             {"version", kReportVersion},
             {"host", system.nodename},
             {"rank", here.rank ? Json(*here.rank) : Json()},
-            {"local_ranks", here.local_ranks},
+            {"ranks", here.ranks ? Json(*here.ranks) : Json()},
+            {"local_ranks", here.local_ranks.value_or(1)},
             {"pid", getpid()},
             {"program", program_invocation_short_name},
             {"monitor", stats.monitor != 0 ? Json(pindown_monitor_name(stats.monitor)) : Json()},
             {"max_bytes", stats.max_bytes},
             {"max_regions", stats.max_regions},
-            {"uncached_reason", stats.uncached_reason != nullptr ? Json(stats.uncached_reason) : Json()}};
+            {"uncached_reason", record.latest_reason.empty() ? Json() : Json(record.latest_reason)},
+            {"stacks", Json::array()},
+            {"uncached_by_reason", Json::array()}};
+  for (const auto& [stack, way] : record.ways)
+    json["stacks"].push_back({{"name", stack}, {"way", way.name}, {"why", way.why}});
+  for (const auto& [reason, sum] : record.uncached)
+    json["uncached_by_reason"].push_back({{"reason", reason}, {"count", sum.count}, {"bytes", sum.bytes}});
   for (const Counter& counter : kCounters) json[counter.name] = stats.*counter.field;
   return json;
 }
@@ -87,6 +94,8 @@ void write_file(const std::filesystem::path& folder, const Json& json) {
   if (!json["rank"].is_null()) name = "rank" + json["rank"].dump() + "-" + name;
   std::ranges::replace(name, '/', '_');
   const std::filesystem::path draft = folder / (name + ".part");
+  std::error_code ignored;              // the write says what is wrong
+  create_directories(folder, ignored);  // a node may have a folder of its own by that name
   std::ofstream file(draft);
   file << text_of(json);
   file.close();
@@ -118,5 +127,6 @@ void pindown_job_write_stats(bool regardless) try {
   const std::lock_guard locked(writing);
   write_file(folder, json);
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "pindown: cannot write the statistics: %s\n", error.what());
+  static std::atomic<bool> said;
+  if (!said.exchange(true)) std::fprintf(stderr, "pindown: cannot write the statistics: %s\n", error.what());
 }

@@ -12,7 +12,7 @@
 namespace pindown::job {
 
 inline constexpr const char* kReportFormat = "pindown-stats";
-inline constexpr int kReportVersion = 1;
+inline constexpr int kReportVersion = 2;
 
 struct Counter {
   const char* name;

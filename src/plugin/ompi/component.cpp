@@ -26,6 +26,7 @@ std::array<Parameter, 3> parameters{{
      "Most regions to keep: a count, auto or unlimited (default: PINDOWN_MAX_REGIONS)"},
 }};
 pindown_options options;
+bool stock_is_in_use = false;
 
 mca_base_component_t& self() { return mca_rcache_pindown_component.rcache_version; }
 
@@ -34,9 +35,7 @@ void take_name(const char* name) {
 }
 
 int keep_out(const char* why) {
-  static bool said = false;
-  if (!std::exchange(said, true))
-    std::fprintf(stderr, "pindown: Open MPI keeps its own cache, because %s\n", why);
+  job::keep_out_of(stack_name(), why);
   return OPAL_ERR_NOT_AVAILABLE;
 }
 
@@ -72,10 +71,31 @@ int open_component() noexcept {
     }
   }
   if (const char* why = job::objection_to(options)) return keep_out(why);
+  stock_is_in_use = false;
   take_name("grdma");
   move_to_head();
   *OPAL_SYMBOL(mca_rcache_base_used_mem_hooks) = 1;  // so that Open MPI does not start its own hooks
   return OPAL_SUCCESS;
+}
+
+// Has Open MPI make the cache that it would have made without us, hooks and all.
+mca_rcache_base_module_t* create_stock(mca_rcache_base_resources_t* resources, const char* why) noexcept {
+  job::note_way(stack_name(), "stock", why);
+  if (!std::exchange(stock_is_in_use, true)) *OPAL_SYMBOL(mca_rcache_base_used_mem_hooks) = 0;
+  take_name("pindown");
+  mca_rcache_base_module_t* module = OPAL_SYMBOL(mca_rcache_base_module_create)("grdma", nullptr, resources);
+  take_name("grdma");
+  // Our caller is about to list it again.
+  if (module != nullptr) std::free(opal_list_remove_last(OPAL_SYMBOL(mca_rcache_base_modules)));
+  return module;
+}
+
+mca_rcache_base_module_t* create(mca_rcache_base_resources_t* resources) noexcept {
+  if (job::fork_init_stands()) return create_stock(resources, "ibv_fork_init is in force");
+  mca_rcache_base_module_t* module = create_module(mca_rcache_pindown_component, *resources, options);
+  if (module == nullptr) return create_stock(resources, "ours could not be made");
+  job::note_way(stack_name(), "component");
+  return module;
 }
 
 mca_rcache_base_component_t describe() noexcept {
@@ -89,9 +109,7 @@ mca_rcache_base_component_t describe() noexcept {
   base.mca_register_component_params = register_parameters;
   base.mca_open_component = open_component;
   base.mca_close_component = []() -> int { return take_name("pindown"), OPAL_SUCCESS; };
-  component.rcache_init = [](mca_rcache_base_resources_t* resources) {
-    return create_module(mca_rcache_pindown_component, *resources, options);
-  };
+  component.rcache_init = create;
   return component;
 }
 

@@ -15,11 +15,24 @@ using Registration = mca_rcache_base_registration_t;
 // The address of a function or variable of the loaded libopen-pal.
 #define OPAL_SYMBOL(name) reinterpret_cast<decltype(&(name))>(pindown::ompi::opal_symbol(#name))
 
+inline void* if_loaded(const plugin::OpenMpi& mpi) {
+  void* library = dlopen(mpi.opal_library, RTLD_LAZY | RTLD_NOLOAD);
+  if (library != nullptr) dlclose(library);
+  return library;
+}
+
 inline void* opal_library() {
   for (const plugin::OpenMpi& mpi : plugin::kOpenMpis) {
-    if (void* library = dlopen(mpi.opal_library, RTLD_LAZY | RTLD_NOLOAD)) return dlclose(library), library;
+    if (void* library = if_loaded(mpi)) return library;
   }
   return nullptr;
+}
+
+inline const char* stack_name() {
+  for (const plugin::OpenMpi& mpi : plugin::kOpenMpis) {
+    if (if_loaded(mpi) != nullptr) return mpi.name;
+  }
+  return "Open MPI";
 }
 
 // In the loader's own order: a program that names a variable has the copy that counts.

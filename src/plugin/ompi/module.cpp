@@ -65,8 +65,12 @@ class Module : public mca_rcache_base_module_t {
     backend.flags = PINDOWN_BACKEND_LOCKS_MEMORY;
     backend.pin = [](void* self, void* addr, size_t length, uint64_t /*iova*/, unsigned access,
                      void** handle) {
+      job::watch_costs();
+      errno = 0;
       *handle = static_cast<Module*>(self)->pin(addr, length, access);
-      return *handle != nullptr ? 0 : btl_status == OPAL_ERR_OUT_OF_RESOURCE ? -ENOMEM : -EIO;
+      if (*handle != nullptr) return 0;
+      // BTLs give this status for any failure.
+      return btl_status == OPAL_ERR_OUT_OF_RESOURCE ? job::status_after_failed_pin(-ENOMEM) : -EIO;
     };
     backend.unpin = [](void* self, void* handle) {
       static_cast<Module*>(self)->unpin(*static_cast<Registration*>(handle));

@@ -17,6 +17,9 @@
 #include "plugin/ucx/known_handles.hpp"
 
 namespace pindown::ucx {
+
+constinit thread_local bool hiding_errors = false;
+
 namespace {
 
 // ib grants these to every registration, whichever of them it is asked for.
@@ -122,14 +125,22 @@ class Domain : MdOps {
   ucs_status_t acquire(void* address, size_t length, uintptr_t how, void** memh) {
     const std::optional<unsigned> flags = job::pinning_for_a_cache ? std::nullopt : cacheable_flags(how);
     pindown_region* region = nullptr;
-    if (!flags || pindown_acquire(cache_, address, length, access_of(*flags), &region) != 0) {
-      return original_.mem_reg(&md_, address, length, how, memh);
-    }
+    if (!flags || pindown_acquire(cache_, address, length, access_of(*flags), &region) != 0)
+      return register_directly(address, length, how, memh,
+                               (flags.value_or(0) & UCT_MD_MEM_FLAG_HIDE_ERRORS) != 0);
     Pin& pin = *static_cast<Pin*>(pindown_region_handle(region));
     if (pin.region != region) [[unlikely]]
       note_region(pin, region);
     *memh = pin.name;
     return UCS_OK;
+  }
+
+  [[gnu::noinline]] ucs_status_t register_directly(void* address, size_t length, uintptr_t how, void** memh,
+                                                   bool quietly) {
+    hiding_errors = quietly;
+    const ucs_status_t status = original_.mem_reg(&md_, address, length, how, memh);
+    hiding_errors = false;
+    return status;
   }
 
   [[gnu::noinline]] void note_region(Pin& pin, pindown_region* region) {
@@ -177,12 +188,12 @@ class Domain : MdOps {
     std::unique_ptr<Pin> made(new (std::nothrow) Pin);
     if (!made) return -ENOMEM;
     const RegParams params{RegParams::kFlags, flags_of(access) | UCT_MD_MEM_FLAG_HIDE_ERRORS, -1, 0, 0};
+    const uintptr_t how = takes_params_ ? reinterpret_cast<uintptr_t>(&params) : params.flags;
+    job::watch_costs();
     errno = 0;
-    if (original_.mem_reg(&md_, address, length,
-                          takes_params_ ? reinterpret_cast<uintptr_t>(&params) : params.flags,
-                          &made->memh) != UCS_OK) {
-      return errno == EFAULT || errno == EINVAL ? -errno : -ENOMEM;  // ib's status does not tell
-    }
+    if (const ucs_status_t status = register_directly(address, length, how, &made->memh, true))
+      return status == UCS_ERR_NO_MEMORY ? -ENOMEM
+                                         : job::status_after_failed_pin(-EIO);  // ib's status does not tell
     made->name = dummy_handles_ ? made.get() : made->memh;
     const std::lock_guard locked(mutex_);
     pins_.insert(*made);

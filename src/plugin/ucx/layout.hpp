@@ -79,5 +79,32 @@ struct Component {
 
 // Until 1.15 the ib domain has a cache of its own, beneath UCP's.
 inline bool has_reg_methods(unsigned minor) { return minor <= 15; }
+// Without that cache, it logs a failed registration even if it is asked not to.
+inline bool ignores_hide_errors(unsigned minor) { return minor <= 15; }
+
+// The start of a region in UCX's own cache.
+struct CachedRegion {
+  uintptr_t start;
+  uintptr_t end;
+};
+
+// The cache's callbacks. We know only where two of their arguments are, and pass all on as they came.
+struct CacheOps {
+  using Callback = uintptr_t(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+  Callback* mem_reg;    // its fourth is the region
+  Callback* mem_dereg;  // its third is the region
+  std::array<Callback*, 6> rest;
+};
+
+// The parameters of ucs_rcache_create, in words. The alignment moved from them to ucs_rcache_get in 1.17.
+struct CacheParams {
+  static constexpr uintptr_t kWantsUnmaps = 1 << 17;
+  static bool get_takes_alignment(unsigned major, unsigned minor) { return major > 1 || minor >= 17; }
+  static size_t events_word(unsigned major, unsigned minor) {
+    return get_takes_alignment(major, minor) ? 1 : 3;
+  }
+  static size_t ops_word(unsigned major, unsigned minor) { return events_word(major, minor) + 1; }
+  static size_t known_words(unsigned major, unsigned minor) { return ops_word(major, minor) + 6; }
+};
 
 }  // namespace pindown::ucx

@@ -1,0 +1,133 @@
+#include "plugin/fabric/imported_monitor.hpp"
+
+#include <rdma/fi_errno.h>
+
+#include <cstdlib>
+#include <utility>
+
+namespace pindown::fabric {
+
+using detail::Range;
+
+void ImportedMonitor::catch_up(Range bytes) noexcept {
+  if (monitor_.count_for(bytes) == count_) return;
+  count_ = monitor_.fetch([this](const pindown_notification& change) {
+    condemn(reinterpret_cast<Watches::value_type*>(change.cookie)->second);
+  });
+}
+
+// With no thread to spare, the range stays refused, which is safe.
+void ImportedMonitor::condemn(Watch& watch) noexcept try {
+  watch.state = Watch::State::dead;
+  if (dead_++ == 0) changed_.notify_one();
+  if (!dropper_ && !stopping_) dropper_ = std::make_unique<Dropper>(*this);
+} catch (const std::exception&) {
+}
+
+bool ImportedMonitor::valid(Range bytes) noexcept {
+  const std::lock_guard locked(mutex_);
+  catch_up(bytes);
+  const auto found = watches_.find({bytes.begin, bytes.end});
+  if (found == watches_.end()) return false;
+  if (found->second.state == Watch::State::live) {
+    hits_ = hits_ + 1;
+    return found->second.used = true;
+  }
+  if (!importer_.unsubscribes) end_entry(found);  // libfabric now drops it, and does not say so
+  return false;
+}
+
+// After a refusal, libfabric uses the registration once.
+int ImportedMonitor::subscribe(Range bytes) noexcept try {
+  job::count(&pindown_stats::misses);
+  job::count(&pindown_stats::bytes_registered, static_cast<int64_t>(bytes.size()));
+  const std::lock_guard locked(mutex_);
+  const char* refusal = add_entry(bytes);
+  if (refusal == nullptr) return 0;
+  job::count_uncached(refusal, bytes.size());
+  job::watch_costs();
+  return -FI_ENOSYS;
+} catch (const std::bad_alloc&) {
+  return -FI_ENOMEM;
+}
+
+const char* ImportedMonitor::add_entry(Range bytes) {
+  if (!monitor_.start()) return "the monitor cannot start";
+  catch_up(bytes);
+  if (!importer_.unsubscribes && watches_.size() >= sweep_at_) sweep();
+  const auto [found, is_new] = watches_.try_emplace({bytes.begin, bytes.end});
+  Watch& watch = found->second;
+  if (const char* refusal = is_new ? monitor_.watch(bytes, &*found) : nullptr)
+    return watches_.erase(found), refusal;
+  const bool live = watch.state == Watch::State::live;
+  if (live || importer_.unsubscribes) ++watch.entries;  // which it does after a refusal too
+  if (live) return nullptr;
+  urgent_ = true;
+  changed_.notify_one();
+  return "libfabric may still have had an old entry for the range";
+}
+
+void ImportedMonitor::unsubscribe(Range bytes) noexcept {
+  const std::lock_guard locked(mutex_);
+  const auto found = watches_.find({bytes.begin, bytes.end});
+  if (importer_.unsubscribes && found != watches_.end()) end_entry(found);
+}
+
+void ImportedMonitor::end_entry(Watches::iterator watch) noexcept {
+  if (watch->second.state == Watch::State::being_dropped || --watch->second.entries != 0) return;
+  if (watch->second.state == Watch::State::live) {
+    monitor_.unwatch(&*watch);
+  } else {
+    --dead_;
+  }
+  watches_.erase(watch);
+}
+
+// Before 2.1, libfabric evicts without a word. So ranges that have had no hit for long are given up.
+void ImportedMonitor::sweep() noexcept {
+  constexpr size_t kLibfabricsDefault = 1024;
+  const char* setting = std::getenv("FI_MR_CACHE_MAX_COUNT");
+  const size_t entries =
+      std::max<size_t>(kLibfabricsDefault, setting != nullptr ? std::strtoul(setting, nullptr, 0) : 0);
+  for (Watches::value_type& element : watches_) {
+    if (element.second.state != Watch::State::live || std::exchange(element.second.used, false)) continue;
+    monitor_.unwatch(&element);
+    condemn(element.second);
+  }
+  sweep_at_ = watches_.size() - dead_ + 4 * std::min<size_t>(entries, UINT32_MAX);
+}
+
+// It first gives the program a moment to use the range again, which ends a lone entry with no help.
+void ImportedMonitor::drop_dead_entries() noexcept {
+  std::unique_lock locked(mutex_);
+  while (changed_.wait(locked, [this] { return dead_ != 0 || stopping_; }), !stopping_) {
+    changed_.wait_for(locked, std::chrono::milliseconds(20), [this] { return urgent_ || stopping_; });
+    urgent_ = false;
+    for (auto at = watches_.begin(); at != watches_.end() && dead_ != 0 && !stopping_;) {
+      if (at->second.state != Watch::State::dead) {
+        ++at;
+        continue;
+      }
+      at->second.state = Watch::State::being_dropped;
+      --dead_;
+      const Range bytes{at->first.first, at->first.second};
+      locked.unlock();
+      importer_.notify(importer_.handle, bytes.pointer(), bytes.size());
+      locked.lock();
+      at = watches_.erase(at);
+    }
+  }
+}
+
+void ImportedMonitor::stop() noexcept {
+  std::unique_lock locked(mutex_);
+  stopping_ = true;
+  changed_.notify_one();
+  std::unique_ptr<Dropper> ending = std::move(dropper_);
+  locked.unlock();
+  ending.reset();
+  locked.lock();
+  stopping_ = false;
+}
+
+}  // namespace pindown::fabric

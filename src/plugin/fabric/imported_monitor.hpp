@@ -1,0 +1,81 @@
+// Our monitor, as the one that libfabric's own cache asks before each hit.
+//
+// libfabric names an entry only by its range, and each domain has a cache. So a changed range stays refused
+// until every entry for it is gone, or one domain's new entry would make another's old one look valid. A
+// thread has libfabric drop the entries that nobody comes back for, since that call deadlocks within a
+// callback.
+#pragma once
+
+#include <rdma/fi_ext.h>
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+
+#include "base/exit_watch.hpp"
+#include "base/thread.hpp"
+#include "plugin/job/foreign_monitor.hpp"
+#include "plugin/job/record.hpp"
+
+namespace pindown::fabric {
+
+// Thread-safe, and nothing here throws. A forked child must make a new one in its place.
+class ImportedMonitor {
+ public:
+  // How to reach the libfabric that has imported us.
+  struct Importer {
+    fid_mem_monitor* handle = nullptr;
+    decltype(fi_ops_mem_notify::notify) notify = nullptr;
+    bool unsubscribes = false;  // it tells us of every entry's end, from 2.1
+  };
+  explicit ImportedMonitor(const Importer& importer) : importer_(importer) {}
+  [[nodiscard]] Importer importer() const { return importer_; }
+
+  // libfabric's callbacks. `stop` comes when its last cache has gone.
+  int subscribe(detail::Range bytes) noexcept;
+  void unsubscribe(detail::Range bytes) noexcept;
+  bool valid(detail::Range bytes) noexcept;
+  void stop() noexcept;
+
+ private:
+  using Key = std::pair<uintptr_t, uintptr_t>;
+  struct Watch {
+    enum class State : uint8_t { live, dead, being_dropped };
+    State state = State::live;
+    bool used = true;    // since the last sweep
+    size_t entries = 0;  // libfabric's, for this range: maybe too many, never too few
+  };
+  using Watches = std::map<Key, Watch>;  // a cookie is the address of an element
+  struct Dropper {
+    explicit Dropper(ImportedMonitor& owner)
+        : thread(detail::kNotifyThread, detail::Thread::Stack::usual,
+                 [&owner] { owner.drop_dead_entries(); }) {}
+    detail::ExitWatch exit_watch;
+    detail::Thread thread;
+  };
+
+  // These need the lock.
+  void catch_up(detail::Range bytes) noexcept;
+  const char* add_entry(detail::Range bytes);
+  void end_entry(Watches::iterator watch) noexcept;
+  void condemn(Watch& watch) noexcept;
+  void sweep() noexcept;
+
+  void drop_dead_entries() noexcept;
+
+  const Importer importer_;
+  detail::Relaxed<uint64_t>& hits_ = job::hit_counter();
+  std::mutex mutex_;  // within libfabric's lock, and never held across a call to it
+  job::ForeignMonitor monitor_;
+  uint64_t count_ = 0;
+  Watches watches_;
+  size_t dead_ = 0;
+  size_t sweep_at_ = 0;
+
+  std::condition_variable changed_;
+  bool urgent_ = false;  // a dead range is wanted again
+  bool stopping_ = false;
+  std::unique_ptr<Dropper> dropper_;
+};
+
+}  // namespace pindown::fabric

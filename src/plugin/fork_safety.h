@@ -1,0 +1,26 @@
+/* Whether the user has asked for ibv_fork_init, under which our own caches keep nothing. */
+#ifndef PINDOWN_PLUGIN_FORK_SAFETY_H
+#define PINDOWN_PLUGIN_FORK_SAFETY_H
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <strings.h>
+
+/* Whether the variable is set to something that UCX, Open MPI and libfabric take for yes. */
+static inline bool is_switched_on(const char* variable) {
+  const char* const on[] = {"1", "y", "yes", "on", "true", "enabled"};
+  const char* value = getenv(variable);
+  for (size_t i = 0; value && i < sizeof(on) / sizeof(on[0]); ++i) {
+    if (strcasecmp(value, on[i]) == 0) return true;
+  }
+  return false;
+}
+
+/* libibverbs takes any value of its own two for yes. */
+static inline bool user_wants_fork_init(void) {
+  return getenv("RDMAV_FORK_SAFE") || getenv("IBV_FORK_SAFE") || is_switched_on("UCX_IB_FORK_INIT") ||
+         is_switched_on("OMPI_MCA_btl_openib_want_fork_support") ||
+         is_switched_on("OMPI_MCA_opal_common_verbs_want_fork_support") || is_switched_on("FI_EFA_FORK_SAFE");
+}
+
+#endif

@@ -1,0 +1,32 @@
+// The settings that choose how a stack is served. The plugins and the command read them alike.
+#pragma once
+
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/trim.hpp>
+#include <iomanip>
+
+#include "base/error.hpp"
+
+namespace pindown::plugin {
+
+// The variable's value, which is the first choice if it is unset or blank. Throws if it is none of them.
+inline std::string chosen(const char* variable, std::initializer_list<const char*> choices,
+                          const char* advice) {
+  const char* text = secure_getenv(variable);
+  const std::locale& plain = std::locale::classic();
+  std::string value =
+      boost::to_lower_copy(boost::trim_copy(std::string(text != nullptr ? text : ""), plain), plain);
+  if (value.empty()) return *choices.begin();
+  if (std::ranges::count(choices, value) == 0)
+    detail::fail(EINVAL, variable, " is ", std::quoted(text), "; ", advice);
+  return value;
+}
+
+inline std::string ucx_setting() {
+  return chosen("PINDOWN_UCX", {"auto", "plugin", "guard", "off"}, "give auto, plugin, guard or off");
+}
+inline std::string libfabric_setting() {
+  return chosen("PINDOWN_LIBFABRIC", {"auto", "off"}, "give auto or off");
+}
+
+}  // namespace pindown::plugin

@@ -1,0 +1,191 @@
+// `pindown check --mpi`.
+#include <sys/utsname.h>
+
+#include <boost/algorithm/string/join.hpp>
+#include <boost/algorithm/string/trim.hpp>
+#include <iostream>
+#include <set>
+
+#include "tool/commands.hpp"
+#include "tool/environment.hpp"
+#include "tool/process_stats.hpp"
+#include "tool/shell.hpp"
+#include "tool/system.hpp"
+
+namespace pindown::tool {
+namespace {
+
+namespace fs = std::filesystem;
+using detail::text_of;
+
+// Within the current folder, which a cluster's nodes usually share.
+class Workspace {
+ public:
+  Workspace() {
+    std::string name = fs::current_path() / "pindown-check-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr)
+      detail::fail_errno(errno,
+                         "cannot build here; change to a folder that you can write and every node sees");
+    path_ = name;
+  }
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+  ~Workspace() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+  std::string operator/(const char* name) const { return path_ / name; }
+
+ private:
+  fs::path path_;
+};
+
+std::string last_part_of(const std::string& text) {
+  constexpr size_t kMost = 2000;
+  return boost::trim_copy(text.substr(text.size() - std::min(text.size(), kMost)));
+}
+
+// A launcher may put a label before each line.
+Json run_job(const std::vector<std::string>& command) {
+  const Finished finished = run_and_capture(command);
+  Json job{{"succeeded", finished.succeeded}, {"mpi", ""}, {"kinds", Json::object()}};
+  std::string other_output;
+  std::istringstream lines(finished.output);
+  for (std::string line; std::getline(lines, line);) {
+    std::istringstream words(line.substr(std::min(line.find("pindown-"), line.size())));
+    std::string label;
+    std::string kind;
+    std::array<uint64_t, 3> counts{};
+    double microseconds = 0;
+    if (words >> label; label == "pindown-mpi" && std::getline(words, kind)) {
+      std::ranges::replace(kind, '\t', ' ');
+      job["mpi"] = boost::trim_copy(kind);
+    } else if (label == "pindown-check" &&
+               words >> kind >> counts[0] >> counts[1] >> counts[2] >> microseconds) {
+      job["kinds"][kind] = {{"wrong", counts[0]},
+                            {"messages", counts[1]},
+                            {"registrations", counts[2]},
+                            {"microseconds", microseconds}};
+    } else {
+      other_output += line + '\n';
+    }
+  }
+  job["output"] = last_part_of(other_output);
+  return job;
+}
+
+// A stack that sends wrong bytes has saved work that was needed, so its cost is no standard.
+std::string verdict_on(const Json& stock, const Json& ours) {
+  constexpr double kNoisyRegistrations = 2;  // a stack may add to its own pools at any time
+  constexpr double kNoisyTime = 1.5;
+  if (ours.is_null()) return "worse: not finished";
+  if (ours["wrong"] > stock["wrong"]) return "worse: wrong bytes";
+  if (stock["wrong"] != 0) return ours["wrong"] == 0 ? "better" : "still wrong";
+  if (ours["registrations"] > stock["registrations"].get<double>() + kNoisyRegistrations)
+    return "worse: registers more";
+  return ours["microseconds"] > stock["microseconds"].get<double>() * kNoisyTime ? "worse: slower" : "same";
+}
+
+Json ways_in(const std::string& folder) {
+  std::set<std::string> ways;
+  Json skipped = Json::array();
+  if (!fs::exists(folder)) return ways;
+  for (const ProcessStats& rank : ProcessStats::read_folder(folder, skipped)) {
+    for (const ProcessStats::Stack& stack : rank.stacks) ways.insert(stack.text());
+    if (!rank.monitor_name.empty()) ways.insert("monitor: " + rank.monitor_name);
+  }
+  return ways;
+}
+
+Json settings_in_force() {
+  Json settings = Json::object();
+  for (const char* prefix : {"PINDOWN_", "UCX_", "FI_", "OMPI_MCA_", "MPIR_CVAR_", "I_MPI_", "LD_PRELOAD"}) {
+    for (const auto& [name, value] : variables_beginning(prefix)) settings[name] = value;
+  }
+  return settings;
+}
+
+void print(const Json& report) {
+  Table about{{"pindown", pindown_version()},
+              {"kernel", report["kernel"]},
+              {"MPI", report["stock"]["mpi"]},
+              {"launcher", boost::join(report["launcher"].get<std::vector<std::string>>(), " ")}};
+  for (const Json& way : report["ways"]) about.push_back({"in force", way});
+  if (report["ways"].empty())
+    about.push_back({"in force", "nothing: the job used no RDMA, or left no statistics"});
+  for (const auto& [name, value] : report["settings"].items())
+    about.push_back({"setting", name + "=" + value.get<std::string>()});
+  print_table(about);
+
+  Table rows{{}, {"", "wrong messages", "", "registrations", "", "microseconds"}, {"buffer"}};
+  for (int pair = 0; pair < 3; ++pair) rows.back().insert(rows.back().end(), {"stock", "pindown"});
+  for (const auto& [kind, verdict] : report["verdicts"].items()) {
+    const Json& stock = report["stock"]["kinds"][kind];
+    const Json ours = report["pindown"]["kinds"].value(kind, Json::object());
+    rows.push_back({kind});
+    for (const char* column : {"wrong", "registrations", "microseconds"}) {
+      for (const Json* side : {&stock, &ours}) {
+        const std::string total =
+            column == std::string_view("wrong") ? text_of(" of ", stock["messages"]) : "";
+        rows.back().push_back(side->empty() ? "-" : side->at(column).dump() + total);
+      }
+    }
+    rows.back().push_back(verdict);
+  }
+  print_table(rows);
+  for (const char* side : {"stock", "pindown"}) {
+    if (const std::string output = report[side]["output"]; !output.empty())
+      std::cout << "\nThe " << side << " job also printed:\n" << output << '\n';
+  }
+  std::cout << (report["worse"] == true ? "\npindown was WORSE than stock. Please send this report.\n"
+                                        : "\npindown was never worse than stock.\n");
+}
+
+}  // namespace
+
+int check_mpi(const Arguments& arguments) {
+  if (arguments.command.empty())
+    throw std::runtime_error("--mpi needs a launcher: pindown check --mpi -- mpirun -n 2");
+  resolved_settings();
+  const Workspace folder;
+  const Finished built =
+      run_and_capture({arguments.mpicc, "-O1", "-rdynamic", plugin_folder() / "mpi_check.c", "-o",
+                       folder / "mpi_check", "-ldl"});
+  if (!built.succeeded)
+    detail::fail(EINVAL, arguments.mpicc, " cannot build the program (see --mpicc):\n",
+                 last_part_of(built.output));
+  const auto run_under = [&](std::vector<std::string> command) {
+    command.insert(command.begin(), arguments.command.begin(), arguments.command.end());
+    command.push_back(folder / "mpi_check");
+    if (arguments.gpu) command.emplace_back("--gpu");
+    return run_job(command);
+  };
+
+  // The variable keeps the first job stock even where a site has put pindown in front of every job.
+  const Json stock = run_under({"env", "PINDOWN_DISABLE=yes"});
+  if (stock["kinds"].empty())
+    detail::fail(EINVAL, "the job fails even without pindown:\n", stock["output"].get<std::string>());
+  const Json ours = run_under({own_path(), "run", "--stats", folder / "stats", "--"});
+
+  utsname system{};
+  uname(&system);
+  Json report = new_report("check-mpi");
+  report.update({{"release", pindown_version()},
+                 {"kernel", text_of(system.release, ' ', system.machine)},
+                 {"launcher", arguments.command},
+                 {"settings", settings_in_force()},
+                 {"ways", ways_in(folder / "stats")},
+                 {"stock", stock},
+                 {"pindown", ours}});
+  bool worse = stock["succeeded"] == true && ours["succeeded"] == false;
+  for (const auto& [kind, result] : stock["kinds"].items()) {
+    const std::string verdict = report["verdicts"][kind] =
+        verdict_on(result, ours["kinds"].value(kind, Json()));
+    worse = worse || verdict.starts_with("worse");
+  }
+  report["worse"] = worse;
+  arguments.json ? print_json(report) : print(report);
+  return worse ? kFindings : kFine;
+}
+
+}  // namespace pindown::tool

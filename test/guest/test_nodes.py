@@ -1,0 +1,106 @@
+"""One job on two nodes. `pair` runs the tests on node1, and `serve` on node2. Both see /shared."""
+import json
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from common import CONDA, PINDOWN, ROOT, Case, mca
+from test_mpi import STALENESS, UCX_PML
+
+SHARED = Path("/shared")
+SLURM_CONF = """ClusterName=pair
+SlurmctldHost=node1
+SlurmUser=root
+StateSaveLocation=/run/slurm
+SlurmdSpoolDir=/run/slurmd
+ProctrackType=proctrack/linuxproc
+MessageTimeout=100
+SlurmdParameters=config_overrides
+MailProg=/bin/true
+NodeName=node[1-2] CPUs=2
+PartitionName=all Nodes=ALL Default=YES
+"""
+
+
+def start_slurm(*daemons):
+    subprocess.run(["cp", "-a", CONDA.parent / "slurm/usr", "/"], check=True)
+    for folder in ("/etc/slurm", "/etc/munge", "/run/munge", "/run/slurm", "/run/slurmd", "/var/lib/munge",
+                   "/var/log/munge"):
+        os.makedirs(folder, exist_ok=True)
+    Path("/etc/slurm/slurm.conf").write_text(SLURM_CONF)
+    Path("/etc/munge/munge.key").write_text("a key for two guests with no network" * 2)
+    for command in (["munged", "--force"], *([daemon] for daemon in daemons)):
+        subprocess.run(command, check=True, stderr=subprocess.DEVNULL)
+
+
+def serve():
+    """Stands for sshd: each connection's line is a command, which gets a bare environment."""
+    start_slurm("slurmd")
+    with socket.create_server(("node2", 2222)) as server:
+        server.settimeout(1)
+        (SHARED / "ready").touch()
+        while not (SHARED / "done").exists():
+            try:
+                with server.accept()[0] as link:
+                    subprocess.run(link.makefile().readline(), shell=True, stdout=link, stderr=link,
+                                   env={"PATH": os.environ["PATH"], "HOME": "/root"})
+            except TimeoutError:
+                pass
+
+
+def ssh(host, *command):
+    with socket.create_connection((host, 2222)) as link:
+        link.sendall(f"{' '.join(command)}\n".encode())
+        sys.stderr.write(link.makefile().read())
+
+
+class TwoNodes(Case):
+    @classmethod
+    def setUpClass(cls):
+        while not (SHARED / "ready").exists():
+            time.sleep(1)
+        agent = SHARED / "agent"
+        agent.write_text(f'#!/bin/sh\ncd {ROOT} && exec python3 -m test_nodes ssh "$@"\n')
+        agent.chmod(0o755)
+
+    def assert_served(self, script, stats, **env):
+        done = self.call("bash", "-c", script, env=env, cwd=SHARED)
+        self.assertIn("discard: 0 wrong of 36", done.stdout, done.stderr)
+        self.assertNotIn("pindown", done.stderr)
+        print(f"\n{self.call(PINDOWN, 'stat', stats).stdout}")
+        ranks = [json.loads(path.read_text()) for path in sorted(stats.glob("rank*"))]
+        self.assertEqual([(rank["rank"], rank["host"], rank["local_ranks"], rank["max_bytes"]) for rank in ranks],
+                         [(0, "node1", 1, 64 << 20), (1, "node2", 1, 64 << 20)])
+        summed = json.loads(self.call(PINDOWN, "stat", "--json", stats).stdout)
+        self.assertEqual((summed["hits"], summed["missing_ranks"]), (sum(rank["hits"] for rank in ranks), []))
+        self.assertEqual([(stack["way"], stack["ranks"]) for stack in summed["stacks"] if "UCX" in stack["name"]],
+                         [("plugin", [0, 1])])
+        self.assertTrue(all(rank["hits"] > 0 for rank in ranks))
+
+    def mpirun(self, launcher, stats, flags, **env):
+        exported = [word for name in [*os.environ, *env] if name.startswith(("UCX_", "LD_")) for word in ("-x", name)]
+        command = [launcher, "--host", "node1,node2", *exported, *flags, *UCX_PML, *mca(btl="self"), STALENESS, "discard"]
+        self.assert_served(f'eval "$({PINDOWN} env --stats {stats})" && {shlex.join(map(str, command))}', stats,
+                           PINDOWN_MAX_BYTES="64M", **env)
+
+    def test_open_mpi_4_after_pindown_env(self):
+        self.mpirun("mpirun", SHARED / "4", mca(plm_rsh_agent=SHARED / "agent", oob_tcp_if_include="d0"))
+
+    def test_open_mpi_5_after_pindown_env(self):
+        self.mpirun(CONDA / "openmpi-5.0/bin/mpirun", SHARED / "5", ["--prtemca", "plm_ssh_agent", SHARED / "agent"],
+                    **self.conda("openmpi-5.0"))
+
+    def test_srun_with_pmix(self):
+        start_slurm("slurmctld", "slurmd")
+        parameters = {f"OMPI_MCA_{name}": value for name, value in zip(UCX_PML[1::3], UCX_PML[2::3])}
+        stats = SHARED / "slurm"
+        self.assert_served(f"srun --mpi=pmix -N 2 {PINDOWN} run --stats {stats} -- {STALENESS} discard", stats,
+                           PINDOWN_MAX_BYTES="64M", OMPI_MCA_btl="self", **parameters)
+
+
+if __name__ == "__main__":
+    {"serve": serve, "ssh": ssh}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,136 @@
+// The guard of UCX's own cache, with no RDMA. It runs under `pindown run`, with PINDOWN_UCX=guard.
+#include <dlfcn.h>
+#include <uct/api/uct.h>
+extern "C" {
+#include <ucm/api/ucm.h>
+#include <ucs/memory/rcache.h>
+}
+
+#include "support/support.hpp"
+
+namespace {
+
+std::function<void()> during_next_lookup;
+
+}  // namespace
+
+// The guard takes this for UCX's own, so a test can step in after UCX has looked at its queue of unmaps.
+extern "C" ucs_pgt_region_t* ucs_pgtable_lookup(const ucs_pgtable_t* table, ucs_pgt_addr_t address) {
+  static const auto real = reinterpret_cast<decltype(&ucs_pgtable_lookup)>(dlsym(RTLD_NEXT, __func__));
+  if (const auto step_in = std::exchange(during_next_lookup, nullptr)) step_in();
+  return real(table, address);
+}
+
+namespace pindown::test {
+namespace {
+
+// UCX's own hooks see no raw call.
+void discard_unseen(const Pages& pages) { raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED); }
+
+// A cache of UCX 1.13's, over a backend that counts.
+class Guard : public testing::Test {
+ protected:
+  void SetUp() override {
+    uct_component_h* list = nullptr;
+    unsigned count = 0;
+    ASSERT_EQ(uct_query_components(&list, &count), UCS_OK);  // the guard begins here
+    uct_release_component_list(list);
+    cache = create();
+  }
+  void TearDown() override { ucs_rcache_destroy(cache); }
+
+  ucs_rcache_t* create() {
+    static const ucs_rcache_ops_t kOps{
+        [](void* self, ucs_rcache_t*, void*, ucs_rcache_region_t*, uint16_t) {
+          return ++static_cast<Guard*>(self)->registrations, UCS_OK;
+        },
+        [](void*, ucs_rcache_t*, ucs_rcache_region_t*) {},
+        [](void*, ucs_rcache_t*, ucs_rcache_region_t*, char* text, size_t) { *text = 0; }};
+    const ucs_rcache_params_t params{sizeof(ucs_rcache_region_t),
+                                     UCS_PGT_ADDR_ALIGN,
+                                     kPage,
+                                     UCM_EVENT_VM_UNMAPPED,
+                                     1000,
+                                     &kOps,
+                                     this,
+                                     0,
+                                     ULONG_MAX,
+                                     SIZE_MAX,
+                                     SIZE_MAX};
+    ucs_rcache_t* made = nullptr;
+    EXPECT_EQ(ucs_rcache_create(&params, "test", nullptr, &made), UCS_OK);
+    return made;
+  }
+  static void use(ucs_rcache_t* in, const Pages& used) {
+    ucs_rcache_region_t* region = nullptr;
+    EXPECT_EQ(ucs_rcache_get(in, used.at(), kPage, PROT_READ, nullptr, &region), UCS_OK);
+    ucs_rcache_region_put(in, region);
+  }
+  bool hits(const Pages& used) {
+    const int before = registrations;
+    use(cache, used);
+    return registrations == before;
+  }
+
+  const Pages pages{1};
+  const Pages other{1};
+  int registrations = 0;
+  ucs_rcache_t* cache = nullptr;
+};
+
+TEST_F(Guard, HitsUntilAChangeThatUcxDoesNotSee) {
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_FALSE(hits(pages));
+    EXPECT_TRUE(hits(pages));
+    discard_unseen(pages);
+  }
+}
+
+TEST_F(Guard, AnotherThreadsFetchBetweenTheQueueAndTheTableGivesNoStaleHit) {
+  hits(pages);
+  ucs_rcache_t* second = create();
+  during_next_lookup = [&] {
+    discard_unseen(pages);
+    // This thread has UCX's lock for reading, so the other's fetch leaves the change in UCX's queue.
+    std::jthread([&] { use(second, other); }).join();
+    registrations = 0;
+  };
+  use(cache, pages);
+  EXPECT_EQ(registrations, 1);
+  ucs_rcache_destroy(second);
+}
+
+TEST_F(Guard, GetThatSkipsTheTableGivesNoStaleHit) {
+  hits(pages);
+  during_next_lookup = [&] { ucm_vm_munmap(other.at(), kPage); };  // it stays in the queue
+  EXPECT_TRUE(hits(pages));
+  discard_unseen(pages);
+  EXPECT_FALSE(hits(pages));
+}
+
+TEST_F(Guard, MemoryThatCannotBeWatchedServesOnceAndDeviceMemoryIsLeftToUcx) {
+  const Pages shared(1, kReadWrite, MAP_SHARED | MAP_ANONYMOUS);
+  const Pages device(1, PROT_NONE);
+  for (const Pages* used : {&shared, &device}) hits(*used);
+  EXPECT_EQ(hits(shared), have_module());
+  EXPECT_TRUE(hits(device));
+}
+
+TEST_F(Guard, CachesComeAndGoAndAChildGuardsItsOwn) {
+  for (int round = 0; round < 100; ++round) ucs_rcache_destroy(std::exchange(cache, create()));
+  const auto is_guarded = [&] {
+    hits(pages);
+    EXPECT_TRUE(hits(pages));
+    discard_unseen(pages);
+    EXPECT_FALSE(hits(pages));
+  };
+  is_guarded();
+  in_child([&] {
+    cache = create();
+    is_guarded();
+  });
+  EXPECT_TRUE(hits(pages));
+}
+
+}  // namespace
+}  // namespace pindown::test
