@@ -111,8 +111,6 @@ static char* shared_file(char* last) {
   return last;
 }
 
-static char* read_only(char* last) { return last != NULL ? last : unmapped(NULL); }
-
 static void call_cuda(const char* name, const void* a, uintptr_t b, size_t c) {
   int (*function)(const void*, uintptr_t, size_t) = dlsym(cuda, name);
   require(function != NULL && function(a, b, c) == 0, name);
@@ -149,11 +147,9 @@ static double exchange(const struct kind* kind, char* buffer, int message, long*
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   const int half = ranks / 2;
   const int sends = rank < half;
-  const int constant = kind->next == read_only;
-  const char pattern = (char)(constant ? 1 : message + 1);
+  const char pattern = (char)(message + 1);
   char* bytes = kind->on_gpu ? staged : buffer;
-  if (!sends || !constant || message == 0) memset(bytes, sends ? pattern : 0, SIZE);
-  if (sends && constant) mprotect(buffer, SIZE, PROT_READ);
+  memset(bytes, sends ? pattern : 0, SIZE);
   if (kind->on_gpu) call_cuda("cuMemcpyHtoD_v2", buffer, (uintptr_t)staged, SIZE);
 
   MPI_Barrier(MPI_COMM_WORLD);
@@ -208,7 +204,6 @@ int main(int argc, char** argv) {
                                       {"static", static_array, 0},
                                       {"window", shared_window, 0},
                                       {"dev_shm", shared_file, 0},
-                                      {"read_only", read_only, 0},
                                       {"gpu", gpu, 1},
                                       {"gpu_freed", gpu_freed, 1}};
   if (argc > 1 && strcmp(argv[1], "--gpu") == 0) start_cuda();

@@ -37,7 +37,7 @@ class Fresh(OverRdma):
         self.assertRegex(done.stdout, r"discard: [1-9]\d* wrong of 36")
 
     def test_ucx_under_pindown(self):
-        scenes = [*SCENES, "many"]
+        scenes = [*SCENES, "read_only", "many"]
         done, ranks = self.mpi(OVER_UCX, STALENESS, *scenes, env={**self.ucx(), "PINDOWN_MAX_REGIONS": 12})
         self.assert_fresh_and_cached(done, ranks, scenes)
         self.assertTrue(all(rank["evictions"] > 0 for rank in ranks))

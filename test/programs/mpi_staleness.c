@@ -70,6 +70,17 @@ static void scene_steady(void) {
   for (int message = 0; message < 50; ++message) exchange(buffer, message + 1, 0);
 }
 
+static void scene_read_only(void) {
+  char* buffer = memset(map(NULL), 1, SIZE);
+  if (rank == 0) mprotect(buffer, SIZE, PROT_READ);
+  for (int message = 0; message < 6; ++message) {
+    if (rank == 0) MPI_Send(buffer, SIZE, MPI_CHAR, 1, 0, MPI_COMM_WORLD);
+    if (rank == 0) continue;
+    MPI_Recv(memset(buffer, 0, SIZE), SIZE, MPI_CHAR, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    judge(buffer, 1);
+  }
+}
+
 static void scene_free(void) {
   for (int message = 0; message < 12; message += 2) {
     char* buffer = malloc(40 << 20); /* glibc always returns this much to the kernel */
@@ -150,6 +161,7 @@ static const struct {
 } scenes[] = {{"discard", scene_discard},
               {"threads", scene_threads},
               {"steady", scene_steady},
+              {"read_only", scene_read_only},
               {"free", scene_free},
               {"munmap", scene_munmap},
               {"windows", scene_windows},

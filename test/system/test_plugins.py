@@ -101,7 +101,7 @@ class Plugins(Case):
     def test_check_compares_a_job_with_and_without_us(self):
         launcher = ["--", "mpirun", "--oversubscribe", "--tag-output", "-n", 2, *OVER_OFI]
         done = self.call(PINDOWN, "check", "--mpi", *launcher, cwd=self.folder, status=None)
-        self.assertRegex(done.stdout, r"(?s)Open MPI 4.1: component.*\ndiscarded +0 of 36 +0 of 36 .*\nread_only ")
+        self.assertRegex(done.stdout, r"(?s)Open MPI 4.1: component.*\ndiscarded +0 of 36 +0 of 36 .*\ndev_shm ")
         self.assertEqual(done.returncode, "WORSE" in done.stdout)
         self.assertEqual(list(self.folder.iterdir()), [])
         for arguments, words in [([], "needs a launcher"), (["--mpicc", "false", *launcher], "cannot build"),
