@@ -8,13 +8,18 @@ add_library(pindown_objects OBJECT
   base/system.cpp
   base/thread.cpp
   base/thread_list.cpp
+  notify/aio_poll.cpp
   notify/dispatcher.cpp
   notify/entry_patch.cpp
   notify/event_reader.cpp
+  notify/file_source.cpp
+  notify/found_file.cpp
   notify/hook_source.cpp
   notify/hooked_calls.cpp
   notify/hooks.cpp
+  notify/inotify.cpp
   notify/libc_entries.cpp
+  notify/mapped_files.cpp
   notify/mapping.cpp
   notify/mapping_finder.cpp
   notify/mappings.cpp
@@ -77,7 +82,7 @@ add_library(pindown_loopback INTERFACE)
 target_include_directories(pindown_loopback INTERFACE . ../include)
 target_link_libraries(pindown_loopback INTERFACE PkgConfig::verbs PkgConfig::uring Threads::Threads)
 
-add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/child.cpp check/page_changes.cpp check/trial.cpp)
+add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/child.cpp check/memory.cpp check/page_changes.cpp check/trial.cpp)
 target_link_libraries(pindown_check PUBLIC pindown_loopback ${CMAKE_DL_LIBS})
 
 if(PROJECT_IS_TOP_LEVEL)

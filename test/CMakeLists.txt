@@ -25,7 +25,8 @@ target_link_libraries(unit_tests PRIVATE test_support pindown_objects)
 add_executable(api_tests api/backend_test.cpp api/budget_test.cpp api/costs_test.cpp api/descriptors_test.cpp
   api/device_test.cpp api/differential_test.cpp api/errors_test.cpp api/fork_test.cpp api/freshness_test.cpp
   api/growth_test.cpp api/mappings_test.cpp api/monitor_test.cpp api/regions_test.cpp api/restricted_test.cpp
-  api/shared_budget_test.cpp api/signals_test.cpp api/space_test.cpp api/stale_test.cpp api/threads_test.cpp
+  api/shared_budget_test.cpp api/shared_files_test.cpp
+  api/signals_test.cpp api/space_test.cpp api/stale_test.cpp api/threads_test.cpp
   api/uring_test.cpp api/verbs_test.cpp)
 target_link_libraries(api_tests PRIVATE test_support pindown_check pindown)
 

@@ -43,6 +43,11 @@ int pindown_monitor_get_kind(pindown_monitor* monitor, unsigned* kind);
  * such memory. -EAGAIN: the pages are changing. -EBUSY: another userfaultfd has them. -ENOSPC: too many. */
 int pindown_monitor_watch(pindown_monitor* monitor, const void* addr, size_t length, uint64_t cookie);
 
+/* As pindown_monitor_watch, and also for the mappings of files that a cache would keep. Returns 1 for such a
+ * watch. A change to its file moves the counter only in a call of pindown_monitor_probe or
+ * pindown_monitor_get, so probe before each use. */
+int pindown_monitor_watch_shared(pindown_monitor* monitor, const void* addr, size_t length, uint64_t cookie);
+
 /* Ends a watch, and drops its notification if one is waiting. -ENOENT: there is none, or it has ended. */
 int pindown_monitor_unwatch(pindown_monitor* monitor, uint64_t cookie);
 
@@ -50,8 +55,9 @@ int pindown_monitor_unwatch(pindown_monitor* monitor, uint64_t cookie);
  * It never waits for a change, and is a full memory barrier. If more remain, the counter moves again. */
 int pindown_monitor_get(pindown_monitor* monitor, pindown_notification* notifications, size_t capacity);
 
-/* Waits until every unmap of these watched bytes has moved the counter, raw ones too. Call it before you read
- * the counter, if the kind is `strict` or `uffd`. It makes a system call only for memory that needs one. */
+/* Waits until every change to these watched bytes has moved the counter, raw unmaps too. Call it before you
+ * read the counter, if the kind is `strict` or `uffd`, or the watch is on a file. It makes a system call only
+ * for memory that needs one. */
 int pindown_monitor_probe(pindown_monitor* monitor, const void* addr, size_t length);
 
 #ifdef __cplusplus

@@ -118,8 +118,8 @@ typedef enum pindown_monitor_kind {
 #define PINDOWN_AUTO (UINT64_MAX - 1)
 
 enum {
-  /* Keep shared and file mappings without the module. You promise that nobody truncates them, punches
-   * holes in them or calls remap_file_pages on them. */
+  /* Keep every shared and file mapping, System V segments too, with no watch on their files. You promise
+   * that nobody truncates them or punches holes in them, and that you change them only through libc. */
   PINDOWN_KEEP_SHARED = 1 << 0,
   /* Merge regions whose rights differ, so that pages may gain rights that nobody asked for. */
   PINDOWN_MERGE_RIGHTS = 1 << 1,
@@ -184,6 +184,11 @@ unsigned pindown_region_access(const pindown_region* region);
  * ones at their release. */
 int pindown_flush(pindown_cache* cache, const void* addr, size_t length);
 int pindown_flush_all(pindown_cache* cache);
+
+/* Makes the promise of PINDOWN_KEEP_SHARED for the pages that hold these bytes. It lasts until they are
+ * unmapped or the monitor starts afresh, and a forked child does not inherit it.
+ * -EFAULT: unmapped memory. -EOPNOTSUPP: such memory cannot be kept even so. -EAGAIN: it is changing. */
+int pindown_keep_shared(pindown_cache* cache, const void* addr, size_t length);
 
 /* Unpins one idle region, to make room for a registration made elsewhere. -ENOENT: none is idle. */
 int pindown_evict(pindown_cache* cache);

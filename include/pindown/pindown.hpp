@@ -208,6 +208,7 @@ class Cache {
     error = internal::code_of(pindown_flush(get(), bytes.data(), bytes.size()));
   }
   void flush() { internal::check(pindown_flush_all(get())); }
+  void keep_shared(Bytes bytes) { internal::check(pindown_keep_shared(get(), bytes.data(), bytes.size())); }
   void progress() { internal::check(pindown_progress(get())); }
   [[nodiscard]] int fd() {
     int fd = -1;

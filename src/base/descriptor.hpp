@@ -20,9 +20,10 @@ class Descriptor {
   explicit Descriptor(long opened) noexcept {
     const int number = above_standard_streams(static_cast<int>(opened));
     if (number < 0) return;
-    const bool marked = raw_syscall(SYS_fcntl, number, F_SETSIG, kMark) == 0;
+    const long result = raw_syscall(SYS_fcntl, number, F_SETSIG, kMark);
+    const Mark mark = result == 0 ? Mark::signal : result == -EBADF ? Mark::path_only : Mark::none;
     const uint16_t opening = number < kCounted ? ++openings[number] : 0;
-    state_ = State{number, opening, marked};
+    state_ = State{number, opening, mark};
   }
   Descriptor(Descriptor&& other) noexcept : state_(other.state_.exchange({})) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
@@ -35,6 +36,9 @@ class Descriptor {
   explicit operator bool() const noexcept { return state_.load().number >= 0; }
   // The number, or -1 if the program has taken it. This makes a system call.
   [[nodiscard]] int get() const noexcept { return number_if_ours(state_); }
+
+  // Lets go of the number without closing it.
+  void abandon() noexcept { state_ = State{}; }
 
   // These give -EBADF once it has been taken.
   template <typename Argument>
@@ -56,10 +60,11 @@ class Descriptor {
   static constexpr int kCounted = 16384;
   static inline std::array<std::atomic<uint16_t>, kCounted> openings;
 
+  enum class Mark : uint16_t { none, signal, path_only };  // O_PATH allows no signal, but is itself rare
   struct alignas(8) State {
     int number = -1;
     uint16_t opening = 0;
-    uint16_t marked = 0;
+    Mark mark = Mark::none;
   };
 
   // A program that has closed stdout would otherwise print into our file.
@@ -72,7 +77,9 @@ class Descriptor {
   }
   static int number_if_ours(State state) noexcept {
     if (state.number < 0 || (state.number < kCounted && openings[state.number] != state.opening)) return -1;
-    return state.marked == 0 || raw_syscall(SYS_fcntl, state.number, F_GETSIG) == kMark ? state.number : -1;
+    if (state.mark == Mark::none) return state.number;
+    const long expected = state.mark == Mark::signal ? kMark : -EBADF;
+    return raw_syscall(SYS_fcntl, state.number, F_GETSIG) == expected ? state.number : -1;
   }
   static void close(State state) noexcept {
     if (const int number = number_if_ours(state); number >= 0) raw_syscall(SYS_close, number);

@@ -29,6 +29,7 @@ class SpinLock {
     }
     return true;
   }
+  [[nodiscard]] bool is_locked() const noexcept { return holder_.load(std::memory_order_relaxed) != 0; }
   void unlock() noexcept {
     holder_is_stuck_.store(false, std::memory_order_relaxed);
     holder_.store(0, std::memory_order_release);

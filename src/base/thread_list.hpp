@@ -1,13 +1,9 @@
 // What /proc says of this process's threads. Nothing here allocates.
 #pragma once
 
-#include <dirent.h>
-
-#include <charconv>
 #include <optional>
-#include <string_view>
 
-#include "base/descriptor.hpp"
+#include "base/numbered_entries.hpp"
 
 namespace pindown::detail {
 
@@ -26,20 +22,10 @@ std::optional<ThreadStatus> thread_status(pid_t id) noexcept;
 template <typename Visit>
 bool for_each_thread(Visit visit) {
   const Descriptor folder = open_to_read("/proc/self/task");
-  alignas(dirent64) std::array<char, 1024> entries{};
-  nlink_t count = 0;  // a folder has a link for each of its entries that is a folder
-  for (long bytes = 0;
-       (bytes = raw_syscall(SYS_getdents64, folder.get(), entries.data(), entries.size())) != 0;) {
-    if (bytes < 0) return false;
-    for (long at = 0; at < bytes; ++count) {
-      const std::string_view name(&entries[at + offsetof(dirent64, d_name)]);
-      pid_t id = 0;
-      if (std::from_chars(name.begin(), name.end(), id).ec == std::errc() && !visit(id)) return false;
-      at += *reinterpret_cast<const uint16_t*>(&entries[at + offsetof(dirent64, d_reclen)]);
-    }
-  }
+  nlink_t count = 2;  // a folder has two links, and one for each folder within it
   struct stat status {};
-  return raw_syscall(SYS_fstat, folder.get(), &status) == 0 && status.st_nlink == count;
+  return for_each_numbered_entry(folder, [&](pid_t id) { return ++count, visit(id); }) &&
+         raw_syscall(SYS_fstat, folder.get(), &status) == 0 && status.st_nlink == count;
 }
 
 }  // namespace pindown::detail

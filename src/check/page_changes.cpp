@@ -4,37 +4,20 @@
 #include <fcntl.h>
 #include <sys/shm.h>
 #include <sys/uio.h>
-#include <sys/wait.h>
 
 #include <atomic>
 #include <thread>
 
 #include "base/descriptor.hpp"
+#include "check/child.hpp"
+#include "check/memory.hpp"
 
 namespace pindown::check {
 namespace {
 
 using detail::raw_syscall;
 
-// Each change runs in a process that then exits, so none cleans up.
-const size_t kPage = getpagesize();
-const size_t kSize = 8 * kPage;
-constexpr int kReadWrite = PROT_READ | PROT_WRITE;
-constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS;
 constexpr int kDontNeedLocked = 24, kGuardInstall = 102, kGuardRemove = 103;
-
-void must(bool worked, const char* call) {
-  if (worked) return;
-  if (errno == EINVAL || errno == ENOSYS) throw Unsupported(std::string("this kernel refuses the ") + call);
-  throw std::system_error(errno, std::generic_category(), call);
-}
-
-char* mapped(void* result, const char* call) {
-  must(result != MAP_FAILED, call);
-  return static_cast<char*>(result);
-}
-
-char* map_new() { return mapped(mmap(nullptr, kSize, kReadWrite, kAnonymous, -1, 0), "mmap"); }
 
 // Fills a hole. This replaces nothing, so it gives a cache no second chance to notice.
 bool try_refill(char* at, size_t length) {
@@ -53,16 +36,14 @@ void around(Trial& trial, char* at, const std::function<void()>& change) {
 
 template <void (*change)(char* at)>
 void on_anonymous(Trial& trial) {
-  char* at = map_new();
+  char* at = map_anonymous();
   around(trial, at, [at] { change(at); });
 }
 
-template <void (*change)(char* at, int file)>
-void on_memfd(Trial& trial) {
-  const int file = memfd_create("check", 0);
-  must(file >= 0 && ftruncate(file, static_cast<off_t>(2 * kSize)) == 0, "memfd");
-  char* at = mapped(mmap(nullptr, kSize, kReadWrite, MAP_SHARED, file, 0), "mmap");
-  around(trial, at, [=] { change(at, file); });
+template <MappedFile (*make)(), void (*change)(const MappedFile&)>
+void on_file(Trial& trial) {
+  const MappedFile mapping = make();
+  around(trial, mapping.at, [&] { change(mapping); });
 }
 
 void unmap(char* at) { must(munmap(at, kSize) == 0, "munmap"); }
@@ -84,9 +65,9 @@ void map_over(char* at) { mapped(mmap(at, kSize, kReadWrite, kAnonymous | MAP_FI
 void move(char* from, char* to, int flags = 0) {
   mapped(mremap(from, kSize, kSize, MREMAP_MAYMOVE | MREMAP_FIXED | flags, to), "mremap");
 }
-void move_away(char* at) { move(at, map_new()); }
-void move_onto(char* at) { move(map_new(), at); }
-void move_and_leave_mapped(char* at) { move(at, map_new(), MREMAP_DONTUNMAP); }
+void move_away(char* at) { move(at, map_anonymous()); }
+void move_onto(char* at) { move(map_anonymous(), at); }
+void move_and_leave_mapped(char* at) { move(at, map_anonymous(), MREMAP_DONTUNMAP); }
 
 void shrink_by_mremap(char* at) {
   mapped(mremap(at, kSize, kPage, 0), "mremap");
@@ -111,13 +92,6 @@ void advise_by_pidfd(char* at) {
   (must(call(self.get(), &range, 1, advice, 0) >= 0, "advice by pidfd"), ...);
 }
 
-char* attach_segment(char* at, int flags) {
-  const int id = shmget(IPC_PRIVATE, kSize, 0600);
-  must(id >= 0, "shmget");
-  void* attached = shmat(id, at, flags);
-  shmctl(id, IPC_RMID, nullptr);
-  return mapped(attached, "shmat");
-}
 void attach_over(char* at) { attach_segment(at, SHM_REMAP); }
 
 void detach_segment(Trial& trial) {
@@ -128,26 +102,31 @@ void detach_segment(Trial& trial) {
   });
 }
 
-void punch_hole(char* /*at*/, int file) {
-  must(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(kPage)) == 0,
+void discard_data(Trial& trial) {
+  char* at = initialised_data();
+  around(trial, at, [at] { advise<MADV_DONTNEED>(at); });
+}
+
+void punch_hole(const MappedFile& mapping) {
+  must(fallocate(mapping.file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                 static_cast<off_t>(mapping.size)) == 0,
        "fallocate");
 }
 
-void truncate_and_regrow(char* /*at*/, int file) {
-  must(ftruncate(file, 0) == 0 && ftruncate(file, static_cast<off_t>(kSize)) == 0, "ftruncate");
+void truncate_and_regrow(const MappedFile& mapping) {
+  must(ftruncate(mapping.file, 0) == 0 && ftruncate(mapping.file, static_cast<off_t>(mapping.size)) == 0,
+       "ftruncate");
 }
 
-void remove_here(char* at, int /*file*/) { advise<MADV_REMOVE>(at); }
+void remove_pages(const MappedFile& mapping) { advise<MADV_REMOVE>(mapping.at); }
 
-void remove_in_child(char* at, int /*file*/) {
-  const pid_t child = fork();
-  if (child == 0) _exit(madvise(at, kSize, MADV_REMOVE));
-  int status = 0;
-  must(child > 0 && waitpid(child, &status, 0) == child && status == 0, "child's madvise");
+void remap_pages(const MappedFile& mapping) {
+  must(remap_file_pages(mapping.at, kSize, 0, kSize / kPage, 0) == 0, "remap_file_pages");
 }
 
-void remap_pages(char* at, int /*file*/) {
-  must(remap_file_pages(at, kSize, 0, kSize / kPage, 0) == 0, "remap_file_pages");
+template <void (*change)(const MappedFile&)>
+void elsewhere(const MappedFile& mapping) {
+  ask_child([&] { return change(mapping), std::string("done"); });
 }
 
 // The child lives until the trial's process exits, so that the pages stay shared if the kernel shares them.
@@ -190,7 +169,7 @@ void free_large_block(Trial& trial) {
 template <void (*remove)(char*)>
 void race(Trial& trial) {
   constexpr int kRounds = 300;
-  char* at = map_new();
+  char* at = map_anonymous();
   std::atomic<int> asked = 0;
   std::atomic<int> done = 0;
   const std::jthread remover([&](const std::stop_token& stop) {
@@ -230,17 +209,25 @@ constexpr auto kChanges = std::to_array<PageChange>({
     {"madv_dontneed_locked", 0, on_anonymous<advise<kDontNeedLocked>>},
     {"madv_free", kHarmless, on_anonymous<advise<MADV_FREE, MADV_PAGEOUT>>},
     {"madv_guard_install", kNoEvent, on_anonymous<advise<kGuardInstall, kGuardRemove>>},
-    {"madv_remove", kShared, on_memfd<remove_here>},
-    {"madv_remove_elsewhere", kShared, on_memfd<remove_in_child>},
+    {"madv_remove", kFile | kByTrial, on_file<map_memfd, remove_pages>},
+    {"madv_remove_elsewhere", kFile | kByTrial, on_file<map_memfd, elsewhere<remove_pages>>},
     {"process_madvise", 0, on_anonymous<advise_by_pidfd<MADV_DONTNEED>>},
     {"process_madvise_guard", kNoEvent, on_anonymous<advise_by_pidfd<kGuardInstall, kGuardRemove>>},
     {"brk_shrink", 0, shrink_heap},
     {"free_large_block", 0, free_large_block},
     {"shmdt", kShared, detach_segment},
     {"shmat_remap", kNoEvent, on_anonymous<attach_over>},
-    {"hole_punch", kShared, on_memfd<punch_hole>},
-    {"truncate", kShared, on_memfd<truncate_and_regrow>},
-    {"remap_file_pages", kShared, on_memfd<remap_pages>},
+    {"hole_punch", kFile | kByTrial, on_file<map_memfd, punch_hole>},
+    {"truncate", kFile | kByTrial, on_file<map_memfd, truncate_and_regrow>},
+    {"remap_file_pages", kFile, on_file<map_tmpfs_file, remap_pages>},
+    {"sealed_memfd_truncate", kFile, on_file<map_sealed_memfd, elsewhere<truncate_and_regrow>>},
+    {"tmpfs_truncate", kFile, on_file<map_tmpfs_file, elsewhere<truncate_and_regrow>>},
+    {"tmpfs_hole_punch", kFile, on_file<map_tmpfs_file, elsewhere<punch_hole>>},
+    {"window_madv_remove", kFile, on_file<map_window, elsewhere<remove_pages>>},
+    {"hugetlbfs_truncate", kFile, on_file<map_hugetlbfs_file, elsewhere<truncate_and_regrow>>},
+    {"hugetlbfs_hole_punch", kFile, on_file<map_hugetlbfs_file, elsewhere<punch_hole>>},
+    {"local_file_truncate", kFile | kByTrial, on_file<map_local_file, elsewhere<truncate_and_regrow>>},
+    {"static_data_dontneed", kStatic, discard_data},
     {"fork_then_write", kHarmless, on_anonymous<fork_and_stay>},
     {"munmap_race", kRace, race<unmap>},
     {"munmap_race_raw", kRace | kRaw, race<unmap_raw>},

@@ -19,6 +19,12 @@ bool is_accessible(const Mapping& mapping, uintptr_t page) {
          is_readable(page);
 }
 
+bool has_enough_without_watches(const EventQueue& queue, const Mapping& mapping, Allowed allowed) {
+  return std::ranges::any_of(queue.sources, [&](const EventSource* source) {
+    return source->suffices_for(mapping, allowed == Allowed::all_shared);
+  });
+}
+
 }  // namespace
 
 Dispatcher::Dispatcher() : unlocked_(*static_cast<Unlocked*>(map_pages_wiped_on_fork(sizeof(Unlocked)))) {
@@ -50,13 +56,15 @@ void Dispatcher::close_queue(std::unique_ptr<EventQueue> queue) noexcept {
   const Lock lock(lock_);
   catch_up();
   queue->watched.for_each_overlap(kAllAddresses, [&](Range piece) { drop_watch(*queue, piece, SIZE_MAX); });
+  queue->promised.clear();
+  queue->lasting.clear();
   queue->changed.clear();
   queues_.erase(queues_.iterator_to(*queue));
   unlocked_.counters.free(*queue->counter);
   if (queues_.empty()) mappings_.close();
 }
 
-const Refusal* Dispatcher::watch(EventQueue& queue, Range range, Backing allowed) noexcept {
+const Refusal* Dispatcher::watch(EventQueue& queue, Range range, Allowed allowed) noexcept {
   for (EventSource* source : queue.sources) {
     if (const Refusal* refusal = source->prepare()) return refusal;
   }
@@ -79,36 +87,62 @@ const Refusal* Dispatcher::watch(EventQueue& queue, Range range, Backing allowed
   return nullptr;
 }
 
+// The promise is recorded first, so an unmap during the call ends it.
+const Refusal* Dispatcher::accept_promise(EventQueue& queue, Range range) noexcept {
+  if (!with_lock([&](Mappings&) { return queue.lasting.add(range) && queue.promised.add(range); }))
+    return &kNoMemory;
+  const Refusal* refusal = watch(queue, range, Allowed::nothing_shared);
+  if (refusal != nullptr) with_lock([&](Mappings&) { queue.receive({range, Effect::unknown}); });
+  return refusal;
+}
+
 // Watches the mapping in which `wanted` begins. Watching only a part would split the mapping, and the
 // program's own mremap would then fail.
-const Refusal* Dispatcher::watch_mapping(EventQueue& queue, Range wanted, Backing allowed,
+const Refusal* Dispatcher::watch_mapping(EventQueue& queue, Range wanted, Allowed allowed,
                                          const InFlight::Snapshot& changing) noexcept {
+  Range bounds =
+      allowed != Allowed::all_shared ? queue.promised.first_overlap(pages_of(wanted.begin, 1)) : Range();
+  if (!bounds.empty()) allowed = Allowed::all_shared;
+  if (bounds.empty()) bounds = kAllAddresses;
   std::optional<Mapping> mapping = mappings_.covering(wanted);
-  if (const Refusal* refusal = check(mapping, allowed)) return refusal;
+  if (const Refusal* refusal = check(queue, mapping, allowed)) return refusal;
   if (mapping->protection && !is_accessible(*mapping, wanted.begin)) return &kSpecial;
   Range whole = changing.unchanging_part(mapping->range, wanted.begin);
   if (queue.needs_watches()) {
     if (!mappings_.room_for_a_watch()) return &kTooManyWatches;
     for (EventSource* source : queue.sources) {
-      if (const Refusal* refusal = source->watch(whole)) return refusal;
+      const Refusal* refusal = source->watch(whole);
+      if (refusal == &kWrongKind && mapping->backing == Backing::anonymous) return &kChanging;
+      if (refusal == &kWrongKind && has_enough_without_watches(queue, *mapping, allowed)) continue;
+      if (refusal != nullptr) return refusal;
     }
     if (!wanted.contains(whole)) {
       // Beyond the caller's own pages, a raw call may have unmapped a part just before the watch.
       mapping = mappings_.covering({wanted.begin, whole.end});
-      if (const Refusal* refusal = check(mapping, allowed)) return refusal;
+      if (const Refusal* refusal = check(queue, mapping, allowed)) return refusal;
       whole = whole.intersection(mapping->range);
     }
   }
   // Only now is it safe to touch the page, which might have been another userfaultfd's to fill.
   if (!is_accessible(*mapping, wanted.begin)) return &kSpecial;
-  return queue.watched.replace(whole) ? nullptr : &kNoMemory;
+  if (allowed == Allowed::watched_files && mapping->backing != Backing::anonymous) queue.lasting.add(whole);
+  return queue.watched.replace(whole.intersection(bounds)) ? nullptr : &kNoMemory;
 }
 
 // Truncating a loaded object would crash the program anyway, so its data counts as private.
-const Refusal* Dispatcher::check(const std::optional<Mapping>& mapping, Backing allowed) noexcept {
+const Refusal* Dispatcher::check(const EventQueue& queue, const std::optional<Mapping>& mapping,
+                                 Allowed allowed) noexcept {
   if (!mapping) return &kUnmapped;
+  if (mapping->backing == Backing::anonymous) return nullptr;
   if (mapping->backing == Backing::special) return &kSpecial;
-  return mapping->backing <= allowed || mappings_.is_of_loaded_object(*mapping) ? nullptr : &kShared;
+  if (mapping->backing == Backing::segment) {  // shmdt has no event
+    if (!has_enough_without_watches(queue, *mapping, allowed)) return &kSegment;
+    watches_segments_ = true;
+  }
+  if (allowed == Allowed::all_shared || mappings_.is_of_loaded_object(*mapping)) return nullptr;
+  const auto follows = [&](EventSource* source) { return source->follow_file(*mapping, mappings_); };
+  return allowed == Allowed::watched_files && std::ranges::any_of(queue.sources, follows) ? nullptr
+                                                                                          : &kShared;
 }
 
 // A larger mapping stays watched until it is unmapped, or until the range is all of it.
@@ -117,7 +151,8 @@ void Dispatcher::unwatch(EventQueue& queue, Range range, const Subscriber& subsc
   const Lock lock(lock_);
   catch_up();
   queue.watched.for_each_overlap(range, [&](Range piece) {
-    if (piece.size() <= largest && !subscriber.needs(piece)) drop_watch(queue, piece, largest);
+    if (piece.size() <= largest && !queue.lasting.overlaps(piece) && !subscriber.needs(piece))
+      drop_watch(queue, piece, largest);
   });
 }
 
@@ -187,7 +222,10 @@ void Dispatcher::watch_again(EventQueue& queue, Range discarded) noexcept {
   const InFlight::Snapshot changing(unlocked_.in_flight);
   queue.watched.for_each_overlap(discarded, [&](Range piece) {
     piece = piece.intersection(discarded);
-    const auto refuses = [&](EventSource* source) { return source->watch(piece) != nullptr; };
+    const auto refuses = [&](EventSource* source) {
+      const Refusal* refusal = source->watch(piece);
+      return refusal != nullptr && refusal != &kWrongKind;  // which never had that source's watch
+    };
     if (changing.overlaps(piece) || std::ranges::any_of(queue.sources, refuses))
       queue.receive({piece, Effect::unknown});
   });
@@ -200,7 +238,7 @@ void Dispatcher::before_map(Range range) noexcept {
 }
 
 // Whatever had the range is gone. If that is news, a raw unmap has freed it and is yet to be reported.
-void Dispatcher::after_map(Range range, bool rounded_up) noexcept {
+void Dispatcher::after_map(Range range, bool rounded_up, int shared_file) noexcept {
   const Lock lock = lock_for_hook();
   if (!lock) return post({{range.begin, rounded_up ? UINTPTR_MAX : range.end}, Effect::unmap});
   if (const std::optional<Mapping> mapping = rounded_up ? mappings_.covering(range) : std::nullopt)
@@ -209,7 +247,16 @@ void Dispatcher::after_map(Range range, bool rounded_up) noexcept {
   catch_up();
   deliver({range, Effect::unmap});
   exposure_.note_hooked_map(range);
+  for (EventSource* source : sources_) {
+    if (shared_file >= 0) source->note_shared_map(range, shared_file);
+  }
   keep_joined(range);
+}
+
+Range Dispatcher::segment_at(uintptr_t address) noexcept {
+  if (!watches_segments_) return {};
+  const Lock lock = lock_for_hook();
+  return lock ? mappings_.segment_at(address) : Range{address, UINTPTR_MAX};
 }
 
 void Dispatcher::before_flags_change(Range range) noexcept {

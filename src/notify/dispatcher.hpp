@@ -15,6 +15,13 @@
 
 namespace pindown::detail {
 
+// What may be watched beside private memory.
+enum class Allowed : uint8_t {
+  nothing_shared,
+  watched_files,  // those that a source follows
+  all_shared,     // on the user's promise
+};
+
 // Thread-safe. What the hooks and the reader call is also safe beneath malloc and in a signal handler.
 class Dispatcher {
  public:
@@ -33,8 +40,10 @@ class Dispatcher {
   // Each source must live as long as the dispatcher. Throws.
   std::unique_ptr<EventQueue> open_queue(const EventSources& sources, uint64_t* mirror);
   void close_queue(std::unique_ptr<EventQueue> queue) noexcept;
-  // `allowed` is the least private kind of mapping that may be watched. Null on success.
-  const Refusal* watch(EventQueue& queue, Range range, Backing allowed) noexcept;
+  // Null on success.
+  const Refusal* watch(EventQueue& queue, Range range, Allowed allowed) noexcept;
+  // Allows whatever shared memory is in the range now, until that is unmapped. Null on success.
+  const Refusal* accept_promise(EventQueue& queue, Range range) noexcept;
   // Stops watching the mappings in the range that the subscriber no longer needs, if that is cheap.
   void unwatch(EventQueue& queue, Range range, const Subscriber& subscriber) noexcept;
   // Hands over every change that the counter had counted at the call. The subscriber runs without our lock.
@@ -53,7 +62,10 @@ class Dispatcher {
   // For a call that names where its mapping should go.
   void before_map(Range range) noexcept;
   // With `rounded_up`, the kernel may have mapped more, to fill a huge page.
-  void after_map(Range range, bool rounded_up) noexcept;
+  // `shared_file` is the descriptor of a shared mapping, or -1.
+  void after_map(Range range, bool rounded_up, int shared_file = -1) noexcept;
+  // What shmdt would detach, if any subscriber could care.
+  Range segment_at(uintptr_t address) noexcept;
   // Before a call changes the protection of mappings, or another of their flags.
   void before_flags_change(Range range) noexcept;
 
@@ -67,6 +79,19 @@ class Dispatcher {
   // Keeps the inbox from filling. It waits for the lock only if the inbox is close to that.
   void empty_inbox() noexcept;
   [[nodiscard]] const InFlight& in_flight() const noexcept { return unlocked_.in_flight; }
+
+  // For a source whose records our lock guards.
+
+  // The body gets the process's mappings. It may not allocate, or make a call that a hook sees.
+  template <typename Body>
+  auto with_lock(Body body) noexcept {
+    const Lock lock(lock_);
+    catch_up();
+    return body(mappings_);
+  }
+  // Only such a body may call this.
+  void deliver(const Change& change) noexcept;
+  [[nodiscard]] bool is_locked() const noexcept { return lock_.is_locked(); }
 
   // For a source that starts or stops.
 
@@ -91,10 +116,10 @@ class Dispatcher {
 
   // These need the lock.
   void catch_up() noexcept;
-  void deliver(const Change& change) noexcept;
-  const Refusal* watch_mapping(EventQueue& queue, Range wanted, Backing allowed,
+  const Refusal* watch_mapping(EventQueue& queue, Range wanted, Allowed allowed,
                                const InFlight::Snapshot& changing) noexcept;
-  const Refusal* check(const std::optional<Mapping>& mapping, Backing allowed) noexcept;
+  const Refusal* check(const EventQueue& queue, const std::optional<Mapping>& mapping,
+                       Allowed allowed) noexcept;
   void drop_watch(EventQueue& queue, Range piece, size_t largest) noexcept;
   void watch_again(EventQueue& queue, Range discarded) noexcept;
   void keep_joined(Range range) noexcept;
@@ -109,6 +134,7 @@ class Dispatcher {
   Exposure exposure_{pieces_};
   RawDiscards raw_discards_{pieces_};
   boost::intrusive::list<EventQueue> queues_;
+  std::atomic<bool> watches_segments_ = false;  // now or ever
 };
 
 }  // namespace pindown::detail

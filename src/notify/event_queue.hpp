@@ -12,7 +12,7 @@ namespace pindown::detail {
 
 struct EventQueue : boost::intrusive::list_base_hook<> {
   EventQueue(Pool<RangeSet::Piece>& pool, const EventSources& wanted)
-      : watched(pool), changed(pool), sources(wanted) {}
+      : watched(pool), promised(pool), lasting(pool), changed(pool), sources(wanted) {}
 
   [[nodiscard]] bool uses(const EventSource* source) const {
     return std::ranges::count(sources, source) != 0;
@@ -23,12 +23,19 @@ struct EventQueue : boost::intrusive::list_base_hook<> {
 
   // Whatever leaves `watched` counts as changed, so a watch is never forgotten with its regions alive.
   void receive(const Change& change) noexcept {
+    if (change.effect != Effect::discard && !lasting.empty()) {
+      promised.erase_at_least(change.range);
+      lasting.erase(change.range);
+    }
     if (!watched.overlaps(change.range)) return;
     changed.add(change.effect == Effect::discard ? change.range : watched.erase_at_least(change.range));
     counter->increment();
   }
 
-  RangeSet watched;  // whole mappings as they were when watched, less what has been unmapped since
+  RangeSet watched;   // whole mappings as they were when watched, less what has been unmapped since
+  RangeSet promised;  // shared memory that the user has vouched for, until it is unmapped
+  RangeSet
+      lasting;  // stays watched with no region in it: what is promised, and files, which are slow to watch
   ChangedRanges changed;
   const EventSources sources;
   ChangeCounter* counter = nullptr;

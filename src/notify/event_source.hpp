@@ -4,6 +4,7 @@
 #include <boost/container/static_vector.hpp>
 
 #include "notify/in_flight.hpp"
+#include "notify/mapping.hpp"
 #include "notify/refusal.hpp"
 
 namespace pindown::detail {
@@ -25,6 +26,16 @@ class EventSource {
   // The rest runs under the dispatcher's lock, so it may not allocate or make a call that a hook sees.
 
   [[nodiscard]] virtual const Refusal* watch(Range /*mapping*/) noexcept { return nullptr; }
+  // Whether this source is enough for a mapping that another cannot watch.
+  [[nodiscard]] virtual bool suffices_for(const Mapping& /*mapping*/, bool /*promised*/) const noexcept {
+    return false;
+  }
+  // Whether this source will report the changes that are made to the mapping through its file.
+  [[nodiscard]] virtual bool follow_file(const Mapping& /*mapping*/, Mappings& /*mappings*/) noexcept {
+    return false;
+  }
+  // The program has mapped this descriptor, shared.
+  virtual void note_shared_map(Range /*range*/, int /*descriptor*/) noexcept {}
   // The mapping, and the neighbours whose watches may only end together with its own.
   [[nodiscard]] virtual Range watched_with(Range mapping) const noexcept { return mapping; }
   // Ends whatever watches the source has in the range.

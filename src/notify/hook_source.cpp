@@ -11,28 +11,38 @@
 namespace pindown::detail {
 namespace {
 
-// The data of the objects that are loaded with the library. The loader's list needs its lock, so it is read
-// only then.
-std::vector<Range> loaded_segments() {
-  std::vector<Range> segments;
-  const auto add = [](dl_phdr_info* object, size_t /*size*/, void* list) {
-    for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
-      if (segment.p_type == PT_LOAD && segment.p_memsz != 0 && (segment.p_flags & PF_X) == 0)
-        static_cast<std::vector<Range>*>(list)->push_back(
-            pages_of(object->dlpi_addr + segment.p_vaddr, segment.p_memsz));
+// The objects that are loaded with the library. The loader's list needs its lock, so it is read only then.
+struct LoadedSegments {
+  LoadedSegments() {
+    dl_iterate_phdr([](dl_phdr_info* object, size_t /*size*/,
+                       void* self) { return static_cast<LoadedSegments*>(self)->add(*object), 0; },
+                    this);
+    if (!seen_loader) never_unloaded.resize(programs_own);
+  }
+  // dlopen adds to the end of the list, so whatever comes before the loader came with the program.
+  void add(const dl_phdr_info& object) {
+    for (const auto& segment : std::span(object.dlpi_phdr, object.dlpi_phnum)) {
+      if (segment.p_type != PT_LOAD || segment.p_memsz == 0) continue;
+      const Range pages = pages_of(object.dlpi_addr + segment.p_vaddr, segment.p_memsz);
+      if ((segment.p_flags & PF_X) == 0) data.push_back(pages);
+      if (!seen_loader) never_unloaded.push_back(pages);
     }
-    return 0;
-  };
-  dl_iterate_phdr(add, &segments);
-  return segments;
-}
+    if (programs_own == 0) programs_own = never_unloaded.size();
+    seen_loader = seen_loader || (object.dlpi_addr != 0 && object.dlpi_addr == getauxval(AT_BASE));
+  }
+
+  std::vector<Range> data;
+  std::vector<Range> never_unloaded;
+  size_t programs_own = 0;
+  bool seen_loader = false;
+};
 // Never destroyed, as caches may be made until the process ends.
-const std::vector<Range>& first_segments = *new auto(loaded_segments());
+const LoadedSegments& first_segments = *new LoadedSegments;
 
 // Memory that is older than the hooks, and that no raw unmap frees for another thread to map again.
 std::vector<Range> lasting_memory() {
   constexpr uintptr_t kStackRoom = uintptr_t{128} << 20;  // the kernel maps nothing so close below the stack
-  std::vector<Range> ranges = first_segments;
+  std::vector<Range> ranges = first_segments.data;
   const uintptr_t stack = pages_of(getauxval(AT_RANDOM), 1).end;
   ranges.push_back({stack - kStackRoom, stack});
   Mappings mappings;
@@ -66,6 +76,13 @@ void HookSource::patch_and_prove() {
   install_hooks();
   proved_ = prove_hooks_fire();
   if (!proved_) dispatcher_.probe_always();
+}
+
+// The loader unmaps by raw calls, so an object that can be unloaded needs more than hooks.
+bool HookSource::suffices_for(const Mapping& mapping, bool promised) const noexcept {
+  const auto has_it = [&](Range segment) { return segment.overlaps(mapping.range); };
+  return proved_ && (promised || (mapping.backing == Backing::private_file &&
+                                  std::ranges::any_of(first_segments.never_unloaded, has_it)));
 }
 
 const Refusal* HookSource::prepare() noexcept try {

@@ -22,6 +22,7 @@ class HookSource final : public EventSource {
   [[nodiscard]] bool proved() const noexcept { return proved_; }
 
   [[nodiscard]] const Refusal* prepare() noexcept override;
+  [[nodiscard]] bool suffices_for(const Mapping& mapping, bool promised) const noexcept override;
 
  private:
   // It needs `starting_`.

@@ -73,10 +73,11 @@ Advice kind_of(uintptr_t advice) {
   }
 }
 
-void after_map(Dispatcher& dispatcher, long result, size_t length, bool rounded_up = false) {
+void after_map(Dispatcher& dispatcher, long result, size_t length, bool rounded_up = false,
+               int shared_file = -1) {
   if (is_error(result) || length == 0) return;
   const BlockedSignals blocked;
-  dispatcher.after_map(pages_of(result, length), rounded_up);
+  dispatcher.after_map(pages_of(result, length), rounded_up, shared_file);
 }
 
 // Makes a call that takes the mappings in `replaced` away, if it works, and that may map `target`.
@@ -122,7 +123,9 @@ long observe_mmap(Dispatcher& dispatcher, SystemCall call, Proceed* proceed) {
   std::optional<BlockedSignals> once_for_all_steps;
   if (replaces) once_for_all_steps.emplace();
   const long result = replace(dispatcher, replaces ? target : Range(), call, proceed, target);
-  after_map(dispatcher, result, length, result % kSmallestHugePage == 0 && maps_huge_pages(flags, file));
+  const bool shares_a_file = (flags & (MAP_SHARED | MAP_ANONYMOUS)) == MAP_SHARED;
+  after_map(dispatcher, result, length, result % kSmallestHugePage == 0 && maps_huge_pages(flags, file),
+            shares_a_file ? static_cast<int>(file) : -1);
   once_for_all_steps.reset();
   if (populate_later && !is_error(result)) raw_syscall(SYS_madvise, result, length, kPopulateWrite);
   return result;
@@ -197,6 +200,18 @@ long observe_shmat(Dispatcher& dispatcher, const SystemCall& call, Proceed* proc
   return result;
 }
 
+// The kernel sends no event for these two either.
+long observe_shmdt(Dispatcher& dispatcher, const SystemCall& call, Proceed* proceed) {
+  const BlockedSignals once_for_all_steps;
+  const Announcement detached(dispatcher, {dispatcher.segment_at(call.arguments[0]), Effect::unmap});
+  return proceed(call);
+}
+
+long observe_remap_file_pages(Dispatcher& dispatcher, const SystemCall& call, Proceed* proceed) {
+  const Announcement replaced(dispatcher, {pages_of(call.arguments[0], call.arguments[1]), Effect::unmap});
+  return proceed(call);
+}
+
 // A mapping can have only one userfaultfd, so ours gives way to the program's.
 long observe_ioctl(Dispatcher& dispatcher, const SystemCall& call, Proceed* proceed) {
   const auto request = static_cast<unsigned>(call.arguments[1]);
@@ -228,6 +243,10 @@ long observe(SystemCall call, Proceed* proceed) {
       return observe_brk(*dispatcher, call, proceed);
     case SYS_shmat:
       return observe_shmat(*dispatcher, call, proceed);
+    case SYS_shmdt:
+      return observe_shmdt(*dispatcher, call, proceed);
+    case SYS_remap_file_pages:
+      return observe_remap_file_pages(*dispatcher, call, proceed);
     case SYS_mprotect:
       return change_flags(*dispatcher, call, proceed);
     case SYS_ioctl:

@@ -12,9 +12,17 @@ namespace pindown::detail {
 class Dispatcher;
 
 inline constexpr long kProcessMadviseNumber = 440;  // on every architecture
-inline constexpr std::array<long, 9> kObservedNumbers{SYS_mmap,     SYS_munmap, SYS_mremap,
-                                                      SYS_madvise,  SYS_brk,    SYS_shmat,
-                                                      SYS_mprotect, SYS_ioctl,  kProcessMadviseNumber};
+inline constexpr std::array<long, 11> kObservedNumbers{SYS_mmap,
+                                                       SYS_munmap,
+                                                       SYS_mremap,
+                                                       SYS_madvise,
+                                                       SYS_brk,
+                                                       SYS_shmat,
+                                                       SYS_shmdt,
+                                                       SYS_remap_file_pages,
+                                                       SYS_mprotect,
+                                                       SYS_ioctl,
+                                                       kProcessMadviseNumber};
 
 struct SystemCall {
   long number;

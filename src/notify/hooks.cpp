@@ -122,6 +122,16 @@ long hook_shmat(int id, const void* address, int flags) {
   return hooked<layer, kShmat, long>(SYS_shmat, id, address, flags);
 }
 
+template <size_t layer>
+int hook_shmdt(const void* address) {
+  return hooked<layer, kShmdt, int>(SYS_shmdt, address);
+}
+
+template <size_t layer>
+int hook_remap_file_pages(void* address, size_t length, int protection, size_t page, int flags) {
+  return hooked<layer, kRemapFilePages, int>(SYS_remap_file_pages, address, length, protection, page, flags);
+}
+
 bool has_an_entry(Range pages) {
   for (size_t hook = 0; hook < kHookCount; ++hook) {
     void* function = LibcEntries::get().function(hook);
@@ -161,8 +171,8 @@ std::array<void*, kHookCount> hooks_of_layer() {
   const auto code = [](auto* hook) { return reinterpret_cast<void*>(hook); };
   return {code(hook_mmap<layer>),     code(hook_munmap<layer>),          code(hook_mremap<layer>),
           code(enter_madvise<layer>), code(hook_process_madvise<layer>), code(hook_brk<layer>),
-          code(hook_shmat<layer>),    code(hook_mprotect<layer>),        code(hook_ioctl<layer>),
-          code(hook_syscall<layer>)};
+          code(hook_shmat<layer>),    code(hook_shmdt<layer>),           code(hook_remap_file_pages<layer>),
+          code(hook_mprotect<layer>), code(hook_ioctl<layer>),           code(hook_syscall<layer>)};
 }
 
 bool entry_is_known(size_t hook) {

@@ -14,7 +14,8 @@ namespace pindown::detail {
 namespace {
 
 constexpr std::array<const char*, kHookCount> kNames{
-    "mmap", "munmap", "mremap", "madvise", "process_madvise", "brk", "shmat", "mprotect", "ioctl", "syscall"};
+    "mmap",  "munmap", "mremap",           "madvise",  "process_madvise", "brk",
+    "shmat", "shmdt",  "remap_file_pages", "mprotect", "ioctl",           "syscall"};
 
 const LibcEntries& looked_up_at_load = LibcEntries::get();
 

@@ -16,6 +16,8 @@ enum Hook : size_t {
   kProcessMadvise,
   kBrk,
   kShmat,
+  kShmdt,
+  kRemapFilePages,
   kMprotect,
   kIoctl,
   kSyscall,

@@ -21,16 +21,17 @@ bool parse(std::string_view text, uint64_t& value, int base = 16) {
 
 }  // namespace
 
+bool is_anonymous_file(std::string_view name) noexcept {
+  return name == "/dev/zero" || name == "/dev/zero (deleted)" || name == "/anon_hugepage (deleted)";
+}
+
 Backing classify(bool shared, bool has_file, std::string_view name) noexcept {
   if (!has_file) return name.starts_with("[v") ? Backing::special : Backing::anonymous;
-  const bool zero = name == "/dev/zero" || name == "/dev/zero (deleted)";
-  if (zero || name == "/anon_hugepage (deleted)") return shared ? Backing::shared : Backing::anonymous;
-  const bool device =
-      name.starts_with("/dev/") && !name.starts_with("/dev/shm/") && !name.starts_with("/dev/hugepages/");
+  if (is_anonymous_file(name)) return shared ? Backing::shared : Backing::anonymous;
+  if (name.starts_with("/SYSV")) return Backing::segment;
+  const bool device = name.starts_with("/dev/") && !name.starts_with("/dev/shm/");
   const bool on_file_system = name.starts_with('/') || name.starts_with("[anon_shmem:");
-  if (device || !on_file_system || name.starts_with("/SYSV") || name.starts_with("/sys/")) {
-    return Backing::special;
-  }
+  if (device || !on_file_system || name.starts_with("/sys/")) return Backing::special;
   return shared ? Backing::shared : Backing::private_file;
 }
 

@@ -12,7 +12,8 @@ enum class Backing : uint8_t {
   anonymous,     // private, so only this process's own calls change it
   private_file,  // truncation takes even the copied pages away
   shared,        // other processes change it too
-  special,       // a device's, a System V segment, or the kernel's own
+  segment,       // System V shared memory
+  special,       // a device's, or the kernel's own
 };
 
 struct Mapping {
@@ -31,6 +32,9 @@ struct Mapping {
 
 // `name` is the last field of its line in /proc/self/maps.
 Backing classify(bool shared, bool has_file, std::string_view name) noexcept;
+
+// Whether this is the name of a file that the kernel makes for anonymous memory.
+bool is_anonymous_file(std::string_view name) noexcept;
 
 // One line of /proc/self/maps, without its newline.
 std::optional<Mapping> parse_maps_line(std::string_view line) noexcept;

@@ -64,7 +64,7 @@ Range MappingFinder::extent(Range known) noexcept {
 }
 
 // The process's own folder is empty once main has ended, and a thread's folder under it has no such links.
-long MappingFinder::read_link(Range mapping, std::span<char> name) noexcept {
+long read_file_name(Range mapping, std::span<char> name) noexcept {
   std::array<char, 80> path{};
   std::snprintf(path.data(), path.size(), "/proc/%ld/map_files/%" PRIxPTR "-%" PRIxPTR,
                 raw_syscall(SYS_gettid), mapping.begin, mapping.end);
@@ -89,17 +89,17 @@ MappingFinder::Result MappingFinder::find(Range likely, Mapping& found) noexcept
   if (refused_ || found.range.end == stack_page_) return Result::unknown;
 
   std::array<char, 160> link{};
-  const long length = read_link(found.range, link);
+  const long length = read_file_name(found.range, link);
   if (length > 0) {
     // The link does not say whether the mapping is shared. These nearly always are, and it is the safe guess.
     const std::string_view name(link.data(), length);
     found.backing = classify(true, true, name);
     const bool in_memory =
         name.starts_with("/dev/shm/") || name.starts_with("/memfd:") || name == "/dev/zero (deleted)";
-    return in_memory || found.backing == Backing::special ? Result::known_file : Result::other;
+    return in_memory || found.backing >= Backing::segment ? Result::known_file : Result::other;
   }
   // A link is also missing if another thread has just changed the mapping's ends.
-  if (length != -ENOENT || read_link(control_, link) <= 0 || !within_one_mapping(found.range) ||
+  if (length != -ENOENT || read_file_name(control_, link) <= 0 || !within_one_mapping(found.range) ||
       extent(found.range) != found.range) {
     return Result::unknown;
   }

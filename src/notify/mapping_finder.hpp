@@ -12,6 +12,9 @@
 
 namespace pindown::detail {
 
+// Reads the path of the file that has exactly this mapping. Returns its length, or a negative errno.
+long read_file_name(Range mapping, std::span<char> name) noexcept;
+
 // Not thread-safe.
 class MappingFinder {
  public:
@@ -35,7 +38,6 @@ class MappingFinder {
   // Sets `refused_` if the kernel gives neither of its two answers.
   bool within_one_mapping(Range range) noexcept;
   Range extent(Range known) noexcept;
-  static long read_link(Range mapping, std::span<char> name) noexcept;
 
   uintptr_t stack_page_;
   Range control_;  // a mapping with a file, to show that a missing link means something

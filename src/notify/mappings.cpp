@@ -1,8 +1,10 @@
 #include "notify/mappings.hpp"
 
 #include <elf.h>
+#include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/statfs.h>
 
 #include <charconv>
 #include <cstring>
@@ -44,6 +46,21 @@ bool for_each_line(const Descriptor& file, Visit visit) {
       }
     }
   }
+}
+
+// hugetlbfs is usually mounted under /dev, by any name. Shared is the safe guess for its files.
+std::optional<Mapping> told_from_devices(std::optional<Mapping> mapping) {
+  if (!mapping || mapping->backing != Backing::special) return mapping;
+  std::array<char, 256> path{};
+  const long length = read_file_name(mapping->range, path);
+  const std::string_view name(path.data(), std::max(length, 0L));
+  if (!name.starts_with("/dev/")) return mapping;
+  path[name.rfind('/')] = '\0';
+  struct statfs system {};
+  if (raw_syscall(SYS_statfs, path.data(), &system) == 0 &&
+      static_cast<uint32_t>(system.f_type) == HUGETLBFS_MAGIC)
+    mapping->backing = Backing::shared;
+  return mapping;
 }
 
 size_t max_map_count() {
@@ -123,7 +140,24 @@ std::optional<Mapping> Mappings::covering(Range likely) noexcept {
   Mapping found;
   const Result result = find(likely, found);
   if (result == Result::unmapped) return std::nullopt;
-  return result == Result::anonymous || result == Result::known_file ? found : search_list(likely.begin);
+  const bool complete = result == Result::anonymous || result == Result::known_file;
+  return told_from_devices(complete ? found : search_list(likely.begin));
+}
+
+std::optional<Mapping> Mappings::covering_with_file(Range likely) noexcept {
+  const std::optional<Mapping> found = covering(likely);
+  const bool complete = !found || found->backing == Backing::anonymous || found->file != Mapping::File();
+  return complete ? found : told_from_devices(search_list(likely.begin));
+}
+
+Range Mappings::segment_at(uintptr_t address) noexcept {
+  Range whole;
+  for_each_mapping([&](const Mapping& mapping) {
+    if (mapping.backing == Backing::segment && mapping.range.begin - mapping.offset == address)
+      whole = whole.hull(mapping.range);
+    return true;
+  });
+  return whole;
 }
 
 Range Mappings::anonymous_mapping(Range likely) noexcept {

@@ -17,6 +17,10 @@ class Mappings {
   void close() noexcept;
 
   std::optional<Mapping> covering(Range likely) noexcept;
+  // The same, and sure to say which file it has. Before Linux 6.11 that takes a read of the list.
+  std::optional<Mapping> covering_with_file(Range likely) noexcept;
+  // What shmdt would detach.
+  Range segment_at(uintptr_t address) noexcept;
   // Empty unless the mapping is private and has no file. Only those does the kernel join to one another.
   Range anonymous_mapping(Range likely) noexcept;
   // Whether the mapping's file is the program, or a library that it has loaded.

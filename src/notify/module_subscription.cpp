@@ -46,7 +46,7 @@ long ModuleSubscription::restarting_ioctl(unsigned long request, const void* arg
 
 void ModuleSubscription::Unmap::operator()(Counter* counter) const { munmap(counter, page_size()); }
 
-const Refusal* ModuleSubscription::watch(Range range, Cookie cookie) noexcept {
+const Refusal* ModuleSubscription::watch(Range range, Cookie cookie, bool /*checks_files*/) noexcept {
   const pindown_device_watch request{cookie, range.begin, range.size(), 0};
   const long result = restarting_ioctl(PINDOWN_IOCTL_WATCH, &request);
   if (result == 0) return nullptr;

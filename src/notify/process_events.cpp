@@ -24,6 +24,7 @@ void ProcessEvents::after_fork_in_child() {
   new (&start_mutex) std::mutex;
   if (current == nullptr) return;
   current->userfaultfd_.close_descriptors();
+  current->files_.close_descriptors();
   current->dispatcher_.close_descriptors();
 }
 

@@ -1,6 +1,7 @@
 // The process's one dispatcher and its event sources.
 #pragma once
 
+#include "notify/file_source.hpp"
 #include "notify/hook_source.hpp"
 #include "notify/userfaultfd_source.hpp"
 
@@ -12,6 +13,7 @@ class ProcessEvents {
   static ProcessEvents& get();
 
   Dispatcher& dispatcher() { return dispatcher_; }
+  FileSource& files() { return files_; }
   HookSource& hooks() { return hooks_; }
   UserfaultfdSource& userfaultfd() { return userfaultfd_; }
 
@@ -20,6 +22,7 @@ class ProcessEvents {
   static void after_fork_in_child();
 
   Dispatcher dispatcher_;
+  FileSource files_{dispatcher_};
   HookSource hooks_{dispatcher_};
   UserfaultfdSource userfaultfd_{dispatcher_};
 };

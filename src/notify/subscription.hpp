@@ -7,6 +7,7 @@
 #include <atomic>
 #include <memory>
 
+#include "notify/file_flag.hpp"
 #include "notify/probing.hpp"
 #include "notify/refusal.hpp"
 #include "notify/subscriber.hpp"
@@ -34,8 +35,18 @@ class Subscription {
   // Waits until every change already made has moved the counter. False if it gave up.
   [[nodiscard]] virtual bool await_events() const noexcept { return true; }
 
-  // Reports each later change to the range, at least until the first. Null on success. Thread-safe.
-  [[nodiscard]] virtual const Refusal* watch(Range range, Cookie cookie) noexcept = 0;
+  // Whether the watched range has a file whose changes move the counter only in a call of check_files.
+  [[nodiscard]] virtual bool needs_file_check(Range /*range*/) const noexcept { return false; }
+  // While it is quiet, that call has nothing to do. Null if no range ever needs the check.
+  [[nodiscard]] virtual const FileFlag* file_flag() const noexcept { return nullptr; }
+  // await_events does this too.
+  virtual void check_files() const noexcept {}
+
+  // Reports each later change to the range, at least until the first. Null on success. Thread-safe. Only a
+  // subscriber that `checks_files` gets a watch that needs it to.
+  [[nodiscard]] virtual const Refusal* watch(Range range, Cookie cookie, bool checks_files) noexcept = 0;
+  // The user vouches for the shared memory that is in the range now. Null on success. Thread-safe.
+  [[nodiscard]] virtual const Refusal* accept_promise(Range /*range*/) noexcept { return nullptr; }
 
   // The rest is not thread-safe.
   // Ends a watch that the subscriber no longer counts among its needs.

@@ -8,6 +8,9 @@ UserSubscription::UserSubscription(const SubscriptionOptions& options) : options
     if (kind != PINDOWN_MONITOR_HOOKS && kind != PINDOWN_MONITOR_NONE) use(events_.userfaultfd());
     if (kind != PINDOWN_MONITOR_UFFD && kind != PINDOWN_MONITOR_NONE) use(events_.hooks());
     if (kind == PINDOWN_MONITOR_HOOKS && !events_.hooks().proved()) fail(EOPNOTSUPP, HookSource::kBypassed);
+    follows_files_ = !options.keep_shared && std::ranges::count(sources_, &events_.hooks()) != 0 &&
+                     events_.hooks().proved();
+    if (follows_files_) use(events_.files());
     queue_ = events_.dispatcher().open_queue(sources_, options.mirror);
   } catch (...) {
     leave_sources();
@@ -42,18 +45,29 @@ Probing UserSubscription::probing() const noexcept {
 }
 
 bool UserSubscription::await_events() const noexcept {
+  check_files();
   if (probing() == Probing::never || events_.userfaultfd().await_events()) return true;
   events_.userfaultfd().restart_if_lost();
   return false;
 }
 
-const Refusal* UserSubscription::watch(Range range, Cookie /*cookie*/) noexcept {
+const Refusal* UserSubscription::watch(Range range, Cookie /*cookie*/, bool checks_files) noexcept {
   if (options_.kind == PINDOWN_MONITOR_NONE) return &kNoMonitor;
-  const Backing allowed = options_.keep_shared ? Backing::shared : Backing::anonymous;
+  const Allowed allowed = options_.keep_shared ? Allowed::all_shared : Allowed::nothing_shared;
   const Refusal* refusal = events_.dispatcher().watch(*queue_, range, allowed);
-  if (refusal != &kMonitorLost || !queue_->needs_watches()) return refusal;
-  events_.userfaultfd().restart_if_lost();
-  return events_.dispatcher().watch(*queue_, range, allowed);
+  if (refusal == &kMonitorLost && queue_->needs_watches()) {
+    events_.userfaultfd().restart_if_lost();
+    refusal = events_.dispatcher().watch(*queue_, range, allowed);
+  }
+  if (refusal == nullptr && !checks_files && needs_file_check(range)) return &kShared;
+  return refusal == &kShared && checks_files && follows_files_
+             ? events_.files().watch_with_files(*queue_, range)
+             : refusal;
+}
+
+const Refusal* UserSubscription::accept_promise(Range range) noexcept {
+  return options_.kind != PINDOWN_MONITOR_NONE ? events_.dispatcher().accept_promise(*queue_, range)
+                                               : nullptr;
 }
 
 void UserSubscription::unwatch(Range range, Cookie /*cookie*/, const Subscriber& subscriber) noexcept {
@@ -79,6 +93,9 @@ void UserSubscription::clear_descriptor() noexcept {
   const unsigned start = events_.userfaultfd().starts();
   if (queue_->needs_watches() && std::exchange(start_followed_, start) != start)
     ready_->follow(events_.userfaultfd().eventfd());
+  const unsigned file_start = events_.files().starts();
+  if (follows_files_ && std::exchange(file_start_followed_, file_start) != file_start)
+    ready_->follow(events_.files().descriptor());
   ready_->clear();
   queue_->counter->signalled = false;
 }

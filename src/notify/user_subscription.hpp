@@ -19,7 +19,15 @@ class UserSubscription final : public Subscription {
     return events_.dispatcher().exposed(range);
   }
   [[nodiscard]] bool await_events() const noexcept override;
-  [[nodiscard]] const Refusal* watch(Range range, Cookie cookie) noexcept override;
+  [[nodiscard]] bool needs_file_check(Range range) const noexcept override {
+    return follows_files_ && events_.files().follows(range);
+  }
+  [[nodiscard]] const FileFlag* file_flag() const noexcept override { return &events_.files().flag(); }
+  void check_files() const noexcept override {
+    if (follows_files_) events_.files().catch_up();
+  }
+  [[nodiscard]] const Refusal* watch(Range range, Cookie cookie, bool checks_files) noexcept override;
+  [[nodiscard]] const Refusal* accept_promise(Range range) noexcept override;
   void unwatch(Range range, Cookie cookie, const Subscriber& subscriber) noexcept override;
   void drain(Subscriber& subscriber) noexcept override;
   int descriptor() override;
@@ -31,10 +39,12 @@ class UserSubscription final : public Subscription {
 
   ProcessEvents& events_ = ProcessEvents::get();
   const SubscriptionOptions options_;
+  bool follows_files_ = false;
   EventSources sources_;
   std::unique_ptr<EventQueue> queue_;
   std::optional<ReadySignal> ready_;
   unsigned start_followed_ = 0;  // of the userfaultfd source, whose eventfd `ready_` has
+  unsigned file_start_followed_ = 0;
 };
 
 }  // namespace pindown::detail

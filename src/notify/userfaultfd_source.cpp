@@ -56,7 +56,9 @@ void UserfaultfdSource::close_descriptors() noexcept {
 const Refusal* UserfaultfdSource::watch(Range mapping) noexcept {
   const long result = running_ ? watched_.watch(mapping) : -EBADF;
   if (result == 0) return nullptr;
-  return result == -EBADF ? &kMonitorLost : &kUnwatchable;
+  if (result == -EINVAL || result == -EPERM) return &kWrongKind;
+  if (result == -EBADF) return &kMonitorLost;
+  return result == -EBUSY ? &kUnwatchable : &kNoMemory;
 }
 
 void UserfaultfdSource::keep_joined(Range range, Mappings& mappings, const InFlight& in_flight) noexcept {

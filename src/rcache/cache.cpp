@@ -34,6 +34,7 @@ void Cache::finish_start() {
 // On return, the idle regions whose pages have changed are unpinned.
 CacheLock Cache::lock_and_catch_up() {
   if (inherited()) restart_in_child();
+  lookup_.changes().subscription().check_files();
   CacheLock lock(mutex_);
   retirement_.invalidate_changed();
   retirement_.finish_unlocking(lock);
@@ -95,6 +96,12 @@ void Cache::after_release_unlocking(CacheLock& lock, Region& region) noexcept {
 void Cache::flush(Range range, std::optional<uint64_t> iova_offset) {
   CacheLock lock = lock_and_catch_up();
   retirement_.flush_unlocking(lock, range, iova_offset);
+}
+
+void Cache::accept_promise(Range range) {
+  if (inherited()) restart_in_child();
+  if (const Refusal* refusal = lookup_.changes().subscription().accept_promise(range))
+    fail(refusal->code, "cannot keep ", range.size(), " bytes at ", range.pointer(), ": ", refusal->reason);
 }
 
 bool Cache::evict_one() {

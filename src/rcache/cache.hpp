@@ -31,6 +31,7 @@ class Cache {
 
   // Only regions with this iova offset, if one is given.
   void flush(Range range, std::optional<uint64_t> iova_offset = std::nullopt);
+  void accept_promise(Range range);
   bool evict_one();
   void progress();
   int descriptor();

@@ -103,6 +103,10 @@ int pindown_flush_all(pindown_cache* cache) {
   return c_boundary([&] { checked(cache).flush(kAllAddresses); });
 }
 
+int pindown_keep_shared(pindown_cache* cache, const void* addr, size_t length) {
+  return c_boundary([&] { checked(cache).accept_promise(checked_pages(addr, length)); });
+}
+
 int pindown_evict(pindown_cache* cache) {
   return c_boundary([&] {
     if (!checked(cache).evict_one()) fail(ENOENT, "no region is idle");

@@ -9,7 +9,7 @@ namespace pindown::detail {
 
 class ChangeTracker {
  public:
-  // These three need no lock. The loads of the counts pair with the stores in drain, which come after the
+  // These four need no lock. The loads of the counts pair with the stores in drain, which come after the
   // changed regions have been retired.
 
   // Whether a hit may trust the cache with no further check.
@@ -21,6 +21,11 @@ class ChangeTracker {
   [[nodiscard]] bool drained() const noexcept {
     return counter_.load(std::memory_order_acquire)->load(std::memory_order_acquire) ==
            drained_count_.load(std::memory_order_acquire);
+  }
+  // As fast_path_open, for a hit in a watched file. The flag comes first, as it is lowered after the counter
+  // has moved.
+  [[nodiscard]] bool files_drained() const noexcept {
+    return file_flag_.load(std::memory_order_acquire)->quiet() && fast_path_open();
   }
   [[nodiscard]] Subscription& subscription() const { return *subscription_.load(std::memory_order_acquire); }
 
@@ -54,6 +59,7 @@ class ChangeTracker {
     probing_ = Probing::never;
     owned_ = std::move(fresh);
     subscription_ = owned_.get();
+    file_flag_ = owned_->file_flag();
     counter_ = &owned_->counter();
   }
   // No other call may follow. It frees memory, so the caller must not have the lock.
@@ -66,6 +72,7 @@ class ChangeTracker {
   std::atomic<uint64_t> fast_path_count_{kNever};  // the drained count, unless hits must probe first
   std::atomic<uint64_t> drained_count_{kNever};    // the counter's value at the last drain
   std::atomic<Subscription*> subscription_{};
+  std::atomic<const FileFlag*> file_flag_{};
   SubscriptionPtr owned_;
   Probing probing_ = Probing::never;  // at the last drain
   bool locked_only_ = false;

@@ -29,7 +29,8 @@ Region* Lookup::hit_with_lock(const Transfer& transfer) noexcept {
 void Lookup::publish(Region& region) noexcept {
   assert(region.state == State::cached);
   region.needs_probe = changes_.needs_own_probe(region.range());
-  region.entry->open(region.spec(), region.needs_probe);
+  region.needs_file_check = changes_.subscription().needs_file_check(region.range());
+  region.entry->open(region.spec(), region.needs_probe || region.needs_file_check);
   if (pool_.is_fast(region)) table_.add(region, region.range());
 }
 

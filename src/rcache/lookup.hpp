@@ -22,7 +22,8 @@ class Lookup {
       return referenced = nullptr, false;
     return reference(table_.find(transfer.address), transfer, false, referenced);
   }
-  // For a region that needs a probe, after the probe, and for one that the table does not lead to.
+  // For a region that needs a check of its own, after await_events, and for one that the table does not lead
+  // to.
   bool hit_through_tree(const Transfer& transfer, pindown_region*& referenced) noexcept;
 
   // The rest needs the cache's lock.
@@ -52,7 +53,7 @@ class Lookup {
  private:
   // For a fast entry. Counts first and checks afterwards: a region whose entry is still open cannot then be
   // unpinned.
-  [[gnu::always_inline]] bool reference(LookupEntry& entry, const Transfer& transfer, bool probed,
+  [[gnu::always_inline]] bool reference(LookupEntry& entry, const Transfer& transfer, bool checked,
                                         pindown_region*& referenced) noexcept {
     ThreadCounters& counters = references_.own();
     if (!counters.reaches(entry)) [[unlikely]]
@@ -61,7 +62,10 @@ class Lookup {
     counters.of(entry).acquire();
     if (!entry.serves(transfer)) [[unlikely]] {
       const Region& region = entry.region();
-      if (!region.serves(transfer) || (region.needs_probe && !probed)) return false;
+      if (!region.serves(transfer)) return false;
+      if (!checked &&
+          (region.needs_probe || (region.needs_file_check && (!changes_.files_drained() || entry.closed()))))
+        return false;
     }
     counters.hits = counters.hits + 1;
     return true;

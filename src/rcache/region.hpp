@@ -63,9 +63,10 @@ struct Region : IntervalNode {
   }
 
   State state = State::free;
-  bool inherited = false;     // the pin is the parent process's
-  bool over_budget = false;   // it is cached only while it is held
-  Relaxed<bool> needs_probe;  // its memory is exposed to the race with a raw unmap
+  bool inherited : 1 = false;      // the pin is the parent process's
+  bool over_budget : 1 = false;    // it is cached only while it is held
+  Relaxed<bool> needs_file_check;  // its memory is a watched file's
+  Relaxed<bool> needs_probe;       // its memory is exposed to the race with a raw unmap
 
   // The eviction policy's.
   uint8_t list = 0;

@@ -129,7 +129,7 @@ const Refusal* Registrar::watch(std::mutex& mutex, const Region& region) noexcep
   constexpr int kMostEvictions = 4;
   for (int evictions = 0;; ++evictions) {
     const Refusal* refusal =
-        lookup_.changes().subscription().watch(region.range(), reinterpret_cast<uintptr_t>(&region));
+        lookup_.changes().subscription().watch(region.range(), reinterpret_cast<uintptr_t>(&region), true);
     if (refusal != &kQuotaReached || evictions == kMostEvictions) return refusal;
     CacheLock lock(mutex);
     if (!evictor_.evict_one_unlocking(lock)) return refusal;

@@ -60,7 +60,7 @@ int pindown::detail::register_region(ibv_pd* pd, void* addr, size_t length, uint
 const char* pindown_verbs_why_not_keep(void* /*context*/) {
   static const bool hides_pages =
       ibv_dontfork_range(reinterpret_cast<void*>(UINTPTR_MAX / 2 + 1), page_size()) != 0;
-  return hides_pages ? "ibv_fork_init is in force (Linux 5.12 and later do not need it)" : nullptr;
+  return hides_pages ? "ibv_fork_init is in force (Linux 5.13 and later do not need it)" : nullptr;
 }
 
 int pindown_verbs_backend(ibv_pd* pd, pindown_backend* backend) {

@@ -33,7 +33,12 @@ int pindown_monitor_get_kind(pindown_monitor* monitor, unsigned* kind) {
 }
 
 int pindown_monitor_watch(pindown_monitor* monitor, const void* addr, size_t length, uint64_t cookie) {
-  return c_boundary([&] { checked(monitor).watch(checked_pages(addr, length), cookie); });
+  return c_boundary([&] { checked(monitor).watch(checked_pages(addr, length), cookie, false); });
+}
+
+int pindown_monitor_watch_shared(pindown_monitor* monitor, const void* addr, size_t length, uint64_t cookie) {
+  return c_boundary(
+      [&] { return checked(monitor).watch(checked_pages(addr, length), cookie, true) ? 1 : 0; });
 }
 
 int pindown_monitor_unwatch(pindown_monitor* monitor, uint64_t cookie) {

@@ -40,12 +40,13 @@ void WatchList::signal_queue() noexcept {
   raw_syscall(signalled_ ? SYS_write : SYS_read, queue_event_.get(), &value, sizeof(value));
 }
 
-WatchList::Watch& WatchList::begin(Range range) {
+WatchList::Watch& WatchList::begin(Range range, bool checks_files) {
   Watch& watch = *new Watch;
   watch.begin = range.begin;
   watch.end = range.end;
   tree_.insert(watch);
-  if (const Refusal* refusal = subscription_->watch(range, reinterpret_cast<uintptr_t>(&watch))) {
+  if (const Refusal* refusal =
+          subscription_->watch(range, reinterpret_cast<uintptr_t>(&watch), checks_files)) {
     end(watch);
     fail(refusal->code, "cannot watch ", range.size(), " bytes at ", range.pointer(), ": ", refusal->reason);
   }
@@ -72,15 +73,16 @@ void WatchList::end(Watch& watch) noexcept {
   signal_queue();
 }
 
-void WatchList::watch(Range range, uint64_t cookie) {
+bool WatchList::watch(Range range, uint64_t cookie, bool checks_files) {
   const Lock lock = enter();
   if (cookies_.count(cookie) != 0) fail(EEXIST, "the cookie ", cookie, " is in use");
-  name(begin(range), cookie);
+  name(begin(range, checks_files), cookie);
+  return checks_files && subscription_->needs_file_check(range);
 }
 
 void WatchList::watch_while(Range range, const std::function<uint64_t()>& pin) {
   Lock lock = enter();
-  Watch& watch = begin(range);
+  Watch& watch = begin(range, false);
   lock.unlock();
   try {
     const uint64_t cookie = pin();
@@ -117,6 +119,7 @@ size_t WatchList::get(std::span<pindown_notification> notifications) {
 
 void WatchList::probe(Range range) {
   if (inherited()) enter();  // which throws
+  subscription_->check_files();
   const Probing probing = subscription_->probing();
   if (probing == Probing::never || (probing == Probing::exposed && !subscription_->exposed(range))) return;
   if (!subscription_->await_events()) move_counter();

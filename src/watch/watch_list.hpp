@@ -23,7 +23,8 @@ class WatchList final : private Subscriber {
   WatchList& operator=(const WatchList&) = delete;
   ~WatchList();
 
-  void watch(Range range, uint64_t cookie);
+  // Returns whether the watch needs probes, which only a caller that `checks_files` will see.
+  bool watch(Range range, uint64_t cookie, bool checks_files);
   // For a watch whose cookie is what the pin returns. `pin` runs after the watch has begun, with no lock.
   void watch_while(Range range, const std::function<uint64_t()>& pin);
   bool unwatch(uint64_t cookie);
@@ -54,7 +55,7 @@ class WatchList final : private Subscriber {
   [[nodiscard]] bool needs(Range range) const noexcept override {
     return tree_.first_overlap(range) != nullptr;
   }
-  Watch& begin(Range range);
+  Watch& begin(Range range, bool checks_files);
   void name(Watch& watch, uint64_t cookie);
   void end(Watch& watch) noexcept;
   void signal_queue() noexcept;

@@ -26,7 +26,12 @@ TEST_P(Freshness, NextAcquireIsFresh) {
   ASSERT_NE(outcome.verdict, Verdict::failed) << outcome.detail;
   const bool by_module =
       monitor == PINDOWN_MONITOR_MODULE || (monitor == PINDOWN_MONITOR_AUTO && have_module());
-  const bool kept = by_module || (monitor != PINDOWN_MONITOR_NONE && !change.is(PageChange::kShared));
+  const bool no_hooks = monitor == PINDOWN_MONITOR_UFFD;
+  bool kept = by_module || (monitor != PINDOWN_MONITOR_NONE && !change.is(PageChange::kShared) &&
+                            !(no_hooks && change.is(PageChange::kFile)));
+  // SharedFiles has tests of what decides these.
+  if (kept && !by_module && change.is(no_hooks ? PageChange::kStatic : PageChange::kByTrial))
+    kept = outcome.hit_before;
   EXPECT_EQ(outcome.hit_before, kept);
   if (change.may_go_unseen_by(by_module ? PINDOWN_MONITOR_MODULE : monitor)) {
     if (monitor == PINDOWN_MONITOR_AUTO)

@@ -7,6 +7,8 @@
 
 #include "support/mock_backend.hpp"
 
+extern "C" char edata;
+
 namespace pindown::test {
 namespace {
 
@@ -97,13 +99,18 @@ TEST_F(Memory, SharedMemoryIsKeptOnlyOnRequest) {
 
 using Watches = WithMock;
 
+TEST_F(Watches, ConstantDataAndTheArrayAtTheStartOfBssAreKept) {
+  static constexpr std::array<char, 1 << 16> kConstant{1};
+  // The end of the initialised data shares its page with the start of the rest.
+  for (const Bytes bytes : {Bytes(kConstant), Bytes(&edata, 2 * kPage)}) {
+    hits(cache, bytes, kRead);
+    EXPECT_TRUE(hits(cache, bytes, kRead)) << cache.stats().uncached_reason;
+  }
+}
+
 TEST_F(Watches, InitialisedDataOfALoadedObjectIsKept) {
   static std::array<char, 1 << 18> data{1};
   hits(cache, std::span(data).subspan(1 << 16, 1 << 16));
-  if (const char* reason = cache.stats().uncached_reason;
-      reason != nullptr && std::string(reason).find("kernel") != std::string::npos) {
-    GTEST_SKIP() << "before Linux 6.7 a userfaultfd cannot watch this file system";
-  }
   EXPECT_TRUE(hits(cache, std::span(data).subspan(1 << 16, 1 << 16)));
 }
 

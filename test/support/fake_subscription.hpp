@@ -19,7 +19,7 @@ class FakeSubscription final : public Subscription {
   [[nodiscard]] pindown_monitor_kind kind() const noexcept override { return PINDOWN_MONITOR_HYBRID; }
   [[nodiscard]] Probing probing() const noexcept override { return probes; }
   [[nodiscard]] bool exposed(Range range) const noexcept override { return range.overlaps(exposed_range); }
-  [[nodiscard]] const Refusal* watch(Range range, Cookie cookie) noexcept override {
+  [[nodiscard]] const Refusal* watch(Range range, Cookie cookie, bool /*checks_files*/) noexcept override {
     if (refusal == nullptr) watches[cookie] = range;
     return refusal;
   }

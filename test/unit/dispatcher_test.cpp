@@ -44,7 +44,7 @@ class DispatcherPart : public testing::Test {
     dispatcher.close_queue(std::move(second));
   }
   const Refusal* watch(EventQueue& queue, std::span<char> bytes) {
-    return dispatcher.watch(queue, range_of(bytes), Backing::anonymous);
+    return dispatcher.watch(queue, range_of(bytes), Allowed::nothing_shared);
   }
 
   const Pages pages{8};
@@ -134,7 +134,7 @@ TEST(EventSources, UserfaultfdReportsARawCallBeforeItReturns) {
     source.add_user();
     static const auto queue = dispatcher.open_queue({&source}, nullptr);
     const Pages pages(4);
-    ASSERT_EQ(dispatcher.watch(*queue, range_of(pages.all()), Backing::anonymous), nullptr);
+    ASSERT_EQ(dispatcher.watch(*queue, range_of(pages.all()), Allowed::nothing_shared), nullptr);
     raw_syscall(SYS_munmap, pages.at(3), kPage);
     EXPECT_EQ(drain(dispatcher, *queue), std::vector{range_of(pages.span(3))});
     source.remove_user();
@@ -149,7 +149,7 @@ TEST(EventSources, HooksReportACallOfLibcs) {
     source.add_user();
     static const auto queue = dispatcher.open_queue({&source}, nullptr);
     const Pages pages(4);
-    ASSERT_EQ(dispatcher.watch(*queue, range_of(pages.all()), Backing::anonymous), nullptr);
+    ASSERT_EQ(dispatcher.watch(*queue, range_of(pages.all()), Allowed::nothing_shared), nullptr);
     pages.discard(2);
     EXPECT_EQ(drain(dispatcher, *queue), std::vector{range_of(pages.span(2))});
   });

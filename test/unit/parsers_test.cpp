@@ -48,7 +48,7 @@ TEST(MapsFile, TellsTheKindsOfMappingApart) {
            {"rw-p 00001000 fe:00 12      /opt/my app/lib.so", private_file},
            {"rw-s 00000000 00:01 5       /memfd:x (deleted)", shared},
            {"rw-s 00000000 00:01 5       /dev/shm/segment", shared},
-           {"rw-s 00000000 00:01 0       /SYSV00000000 (deleted)", special},
+           {"rw-s 00000000 00:01 0       /SYSV00000000 (deleted)", segment},
            {"rw-s 00000000 00:05 9       /dev/nvidia0", special},
            {"---p 00000000 00:00 0 ", anonymous},
            {"r--p 00000000 00:00 0       [vvar]", special}}) {

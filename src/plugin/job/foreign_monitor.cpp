@@ -11,13 +11,19 @@ bool ForeignMonitor::start() noexcept {
   return monitor_ != nullptr;
 }
 
-// The counter moves whenever the kind changes, so every thread fetches, and sees the flag, before its next
+// The counter moves whenever the kind changes, so every thread fetches, and sees the span, before its next
 // hit.
 void ForeignMonitor::note_kind() noexcept {
   unsigned kind = 0;
   if (pindown_monitor_get_kind(monitor_, &kind) != 0) return;
-  probes_ = kind == PINDOWN_MONITOR_STRICT || kind == PINDOWN_MONITOR_UFFD;
+  if (kind == PINDOWN_MONITOR_STRICT || kind == PINDOWN_MONITOR_UFFD) probe_within(detail::kAllAddresses);
   note_monitor(kind);
+}
+
+void ForeignMonitor::probe_within(detail::Range bytes) noexcept {
+  for (uintptr_t begin = probe_begin_; bytes.begin < begin;)
+    probe_begin_.compare_exchange_weak(begin, bytes.begin);
+  for (uintptr_t end = probe_end_; bytes.end > end;) probe_end_.compare_exchange_weak(end, bytes.end);
 }
 
 size_t ForeignMonitor::get(std::span<pindown_notification> changes) noexcept {
@@ -28,9 +34,10 @@ size_t ForeignMonitor::get(std::span<pindown_notification> changes) noexcept {
 }
 
 const char* ForeignMonitor::watch(detail::Range bytes, const void* cookie) noexcept {
-  if (pindown_monitor_watch(monitor_, bytes.pointer(), bytes.size(), reinterpret_cast<uintptr_t>(cookie)) ==
-      0)
-    return nullptr;
+  const int status = pindown_monitor_watch_shared(monitor_, bytes.pointer(), bytes.size(),
+                                                  reinterpret_cast<uintptr_t>(cookie));
+  if (status == 1) probe_within(detail::pages_of(bytes.begin, bytes.size()));
+  if (status >= 0) return nullptr;
   const char* after_the_address = std::strstr(pindown_last_error(), ": ");
   return after_the_address != nullptr ? after_the_address + 2 : pindown_last_error();
 }

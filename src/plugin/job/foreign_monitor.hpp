@@ -20,7 +20,8 @@ class PINDOWN_EXPORT ForeignMonitor {
 
   // The counter, after the probe that a hit in these bytes may need.
   [[nodiscard]] uint64_t count_for(detail::Range bytes) const noexcept {
-    if (probes_.load(std::memory_order_relaxed)) [[unlikely]]
+    if (bytes.begin < probe_end_.load(std::memory_order_relaxed) &&
+        bytes.end > probe_begin_.load(std::memory_order_relaxed)) [[unlikely]]
       pindown_monitor_probe(monitor_, bytes.pointer(), bytes.size());
     return __atomic_load_n(&counter_, __ATOMIC_ACQUIRE);
   }
@@ -45,9 +46,12 @@ class PINDOWN_EXPORT ForeignMonitor {
  private:
   size_t get(std::span<pindown_notification> changes) noexcept;
   void note_kind() noexcept;
+  void probe_within(detail::Range bytes) noexcept;
 
   uint64_t counter_ = 0;
-  std::atomic<bool> probes_ = false;
+  // Hits between these addresses probe. The span only grows.
+  std::atomic<uintptr_t> probe_begin_ = UINTPTR_MAX;
+  std::atomic<uintptr_t> probe_end_ = 0;
   pindown_monitor* monitor_ = nullptr;
 };
 
