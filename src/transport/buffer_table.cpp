@@ -29,7 +29,10 @@ const char* meaning_of(int error) {
     case EFAULT:
       return "io_uring pins only memory that is mapped and writable, and not shared with a disk's file";
     case EOPNOTSUPP:
-      return "this kernel's io_uring pins no mapping of a file on disk";
+      return "before Linux 6.5, io_uring pins no System V segment and no mapping of a file on disk, such as "
+             "initialised static data";
+    case EINVAL:
+      return "before Linux 6.5, io_uring pins no range that is partly of one file and partly not";
     case EEXIST:
       return "the ring serves one thread, and it is not this one";
     case ENOMEM:

@@ -246,7 +246,8 @@ TEST_F(SharedFiles, MonitorWatchesAFileOnlyForACallerThatProbes) {
 using Promise = SharedFiles;
 
 TEST_F(Promise, CoversSystemVSegmentsUntilTheyAreDetached) {
-  loopback::UringChannel channel;
+  const std::unique_ptr<loopback::Channel> pins = loopback::open();  // io_uring refuses segments on Linux 6.1
+  loopback::Channel& channel = *pins;
   Cache trusting(channel.backend(), {PINDOWN_MONITOR_HYBRID, PINDOWN_KEEP_SHARED});
   const std::span segment(check::attach_segment(nullptr, 0), check::kSize);
   EXPECT_FALSE(kept(segment));

@@ -3,6 +3,7 @@
 
 #include <sys/shm.h>
 
+#include <cstring>
 #include <random>
 
 #include "support/support.hpp"
@@ -126,7 +127,8 @@ class RandomCalls {
     if (const long refused = write(bytes); refused != 0 || cache_ == nullptr) return refused;
     std::error_code error;
     const Registration held = cache_->acquire(bytes, kWrite, error);
-    if (error) return error.value() == EOPNOTSUPP ? 0 : -error.value();  // an older io_uring pins no segment
+    const bool of_a_segment = error && std::strstr(pindown_last_error(), "before Linux 6.5") != nullptr;
+    if (error) return of_a_segment ? 0 : -error.value();
     const std::string arrived = channel_.transmit(held.sge());
     step_.stale = arrived != std::string_view(bytes.data(), bytes.size());
     return 0;
