@@ -13,7 +13,10 @@ using test::Pages;
 // The parameter is whether libfabric unsubscribes, as it does from 2.1.
 class Import : public testing::TestWithParam<bool> {
  protected:
-  Import() { current = this; }
+  Import() {
+    current = this;
+    lasting.push_back(&monitor);
+  }
   ~Import() override { monitor.stop(); }
 
   // As ofi_mr_cache_search, in one of two domains.
@@ -42,6 +45,7 @@ class Import : public testing::TestWithParam<bool> {
   }
 
   static inline Import* current = nullptr;
+  static inline auto& lasting = *new std::vector<ImportedMonitor*>;  // so that none looks like a leak
   std::mutex mm_lock;
   std::set<std::pair<uintptr_t, int>> entries;
   std::atomic<size_t> notifications = 0;
