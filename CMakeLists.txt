@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(pindown VERSION 0.1.0 LANGUAGES C CXX
+project(pindown VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "A registration cache for RDMA and MPI whose hits are never stale")
 
 include(GNUInstallDirs)

@@ -10,18 +10,18 @@
 namespace bench {
 namespace {
 
-std::unique_ptr<Field> field;
+std::unique_ptr<Field> shared_field;
 
 void set_up(const benchmark::State& state) {
-  field = std::make_unique<Field>(state.range(0));
-  field->fill();
+  shared_field = std::make_unique<Field>(state.range(0));
+  shared_field->fill();
 }
-void tear_down(const benchmark::State& /*state*/) { field.reset(); }
+void tear_down(const benchmark::State& /*state*/) { shared_field.reset(); }
 
 void hit(benchmark::State& state) {
-  const Peer::Ref peer = field->peer.ref();
-  char* const base = field->memory.data();
-  const size_t count = field->count;
+  const Peer::Ref peer = shared_field->peer.ref();
+  char* const base = shared_field->memory.data();
+  const size_t count = shared_field->count;
   Random random(state.thread_index() + 1);
   for (auto _ : state) use(peer, pick(base, count, random), kRequest);
 }
@@ -37,9 +37,9 @@ void hit_tail(benchmark::State& state) {
   Random random(1);
   auto sample = samples.begin();
   for (auto _ : state) {
-    char* address = pick(field->memory.data(), field->count, random);
+    char* address = pick(shared_field->memory.data(), shared_field->count, random);
     const auto start = Clock::now();
-    use(field->peer.ref(), address, kRequest);
+    use(shared_field->peer.ref(), address, kRequest);
     *sample++ = Clock::now() - start;
   }
   std::ranges::sort(samples);

@@ -8,6 +8,11 @@ add_library(pindown_objects OBJECT
   base/system.cpp
   base/thread.cpp
   base/thread_list.cpp
+  device/callers_dmabuf.cpp
+  device/cuda.cpp
+  device/gpu_drivers.cpp
+  device/level_zero.cpp
+  device/rocm.cpp
   notify/aio_poll.cpp
   notify/dispatcher.cpp
   notify/entry_patch.cpp
@@ -37,6 +42,8 @@ add_library(pindown_objects OBJECT
   rcache/cache.cpp
   rcache/cache_api.cpp
   rcache/cache_budget.cpp
+  rcache/device_regions.cpp
+  rcache/domains.cpp
   rcache/eviction_policy.cpp
   rcache/evictor.cpp
   rcache/interval_tree.cpp
@@ -46,6 +53,7 @@ add_library(pindown_objects OBJECT
   rcache/process_budget.cpp
   rcache/progress_thread.cpp
   rcache/reference_counts.cpp
+  rcache/region_api.cpp
   rcache/region_pool.cpp
   rcache/registrar.cpp
   rcache/registry.cpp
@@ -82,7 +90,7 @@ add_library(pindown_loopback INTERFACE)
 target_include_directories(pindown_loopback INTERFACE . ../include)
 target_link_libraries(pindown_loopback INTERFACE PkgConfig::verbs PkgConfig::uring Threads::Threads)
 
-add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/child.cpp check/memory.cpp check/page_changes.cpp check/trial.cpp)
+add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/child.cpp check/gpu.cpp check/memory.cpp check/page_changes.cpp check/trial.cpp)
 target_link_libraries(pindown_check PUBLIC pindown_loopback ${CMAKE_DL_LIBS})
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -22,7 +22,8 @@ add_executable(unit_tests unit/budget_test.cpp unit/cache_parts_test.cpp unit/di
   unit/hooks_test.cpp unit/mappings_test.cpp unit/model_test.cpp unit/parsers_test.cpp unit/structures_test.cpp)
 target_link_libraries(unit_tests PRIVATE test_support pindown_objects)
 
-add_executable(api_tests api/backend_test.cpp api/budget_test.cpp api/costs_test.cpp api/descriptors_test.cpp
+add_executable(api_tests api/backend_test.cpp api/calls_test.cpp api/domains_test.cpp api/gpu_test.cpp api/settings_test.cpp
+  api/budget_test.cpp api/costs_test.cpp api/descriptors_test.cpp
   api/device_test.cpp api/differential_test.cpp api/errors_test.cpp api/fork_test.cpp api/freshness_test.cpp
   api/growth_test.cpp api/mappings_test.cpp api/monitor_test.cpp api/regions_test.cpp api/restricted_test.cpp
   api/shared_budget_test.cpp api/shared_files_test.cpp
@@ -56,6 +57,20 @@ foreach(name cuda nvidia-ml)
   set_target_properties(stand_in_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/cuda)
 endforeach()
+
+# The same memory, behind AMD's and Intel's calls.
+foreach(name hsa-runtime64 ze_loader)
+  add_library(stand_in_${name} SHARED programs/stand_in_cuda.c programs/stand_in_other_gpus.c)
+  target_link_options(stand_in_${name} PRIVATE LINKER:-Bsymbolic)
+endforeach()
+add_library(stand_in_amdhip64 SHARED programs/stand_in_hip.c)
+target_link_libraries(stand_in_amdhip64 PRIVATE stand_in_hsa-runtime64)
+foreach(name hsa-runtime64 ze_loader amdhip64)
+  set_target_properties(stand_in_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/gpus)
+endforeach()
+target_compile_definitions(test_support PUBLIC TEST_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
+add_dependencies(test_support stand_in_cuda stand_in_amdhip64 stand_in_ze_loader)
 
 # What the tests in system/ and guest/ run.
 if(PINDOWN_SANITIZE)

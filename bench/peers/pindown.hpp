@@ -22,7 +22,7 @@ class Peer {
   static void* handle(const pindown_region* region) { return pindown_region_handle(region); }
 
   Peer(const pindown_backend& backend, Limits limits) {
-    const pindown_options options{sizeof(options), 0, 0, limits.bytes, limits.regions, 0};
+    const pindown_options options{sizeof(options), 0, 0, limits.bytes, limits.regions, 0, 0, 0};
     require(pindown_cache_create(&backend, &options, &cache_) == 0, "create");
   }
   Peer(const Peer&) = delete;

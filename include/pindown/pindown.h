@@ -16,6 +16,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Of these headers. pindown_version() gives the library's. */
+#define PINDOWN_VERSION_MAJOR 0
+#define PINDOWN_VERSION_MINOR 2
+#define PINDOWN_VERSION_PATCH 0
+#define PINDOWN_VERSION_AT_LEAST(major, minor) \
+  (PINDOWN_VERSION_MAJOR > (major) || (PINDOWN_VERSION_MAJOR == (major) && PINDOWN_VERSION_MINOR >= (minor)))
+
 #if defined(__has_attribute)
 #if __has_attribute(noplt)
 #define PINDOWN_HOT __attribute__((noplt)) /* spares each call a jump */
@@ -29,6 +36,7 @@
 extern "C" {
 #endif
 
+struct iovec;
 typedef struct pindown_cache pindown_cache;
 typedef struct pindown_region pindown_region;
 
@@ -39,8 +47,19 @@ enum {
   PINDOWN_ACCESS_REMOTE_READ = 1 << 2,
   PINDOWN_ACCESS_REMOTE_ATOMIC = 1 << 3,
   PINDOWN_ACCESS_MW_BIND = 1 << 4,
-  PINDOWN_ACCESS_RELAXED_ORDERING = 1 << 20 /* a mode, not a right: it must be equal for a hit */
+  /* The rest are modes, not rights: they must be equal for a hit. Only verbs has the first two. */
+  PINDOWN_ACCESS_ON_DEMAND = 1 << 6, /* the device pages on demand, so no budget counts the bytes */
+  PINDOWN_ACCESS_HUGETLB = 1 << 7,
+  PINDOWN_ACCESS_RELAXED_ORDERING = 1 << 20
 };
+
+typedef enum pindown_memory_kind {
+  PINDOWN_MEMORY_HOST = 0,
+  PINDOWN_MEMORY_CUDA,
+  PINDOWN_MEMORY_ROCM,
+  PINDOWN_MEMORY_LEVEL_ZERO,
+  PINDOWN_MEMORY_DMABUF /* the caller's own, which has no address */
+} pindown_memory_kind;
 
 /* What a backend is asked to pin. Later releases add fields, so read only those within struct_size. */
 typedef struct pindown_pin_request {
@@ -49,6 +68,10 @@ typedef struct pindown_pin_request {
   size_t length;
   uint64_t iova; /* the device's address for `addr` */
   unsigned access;
+  unsigned memory; /* a pindown_memory_kind */
+  /* If the descriptor is not -1, register the bytes at that offset of it. It is closed after the call. */
+  uint64_t dmabuf_offset;
+  int dmabuf_fd;
 } pindown_pin_request;
 
 enum {
@@ -61,7 +84,9 @@ enum {
   /* `max_regions` is this context's own, and not a device's that the ranks of a node share. */
   PINDOWN_BACKEND_OWN_REGIONS = 1 << 2,
   /* The pins count against RLIMIT_MEMLOCK, so eviction cannot make room for a request that is larger. */
-  PINDOWN_BACKEND_LOCKS_MEMORY = 1 << 3
+  PINDOWN_BACKEND_LOCKS_MEMORY = 1 << 3,
+  /* `pin_region` can register a dmabuf. If that fails for a GPU's memory, it is asked again by address. */
+  PINDOWN_BACKEND_TAKES_DMABUF = 1 << 4
 };
 
 /* What pins memory. The callbacks run on the threads that call the cache, several at once, and under no
@@ -97,6 +122,8 @@ typedef struct pindown_backend {
    * fails with -E2BIG. */
   uint64_t max_length;
   uint64_t flags; /* PINDOWN_BACKEND_ bits */
+  /* Those of `modes` with which a registration pins nothing. */
+  uint64_t on_demand_modes;
 } pindown_backend;
 
 /* How the cache learns of changes. docs/freshness.md says what each can miss. */
@@ -138,6 +165,11 @@ typedef struct pindown_options {
   uint64_t max_bytes;
   uint64_t max_regions;
   uint64_t local_ranks; /* the processes that share this node's automatic budget; 0 means 1 */
+  /* For the regions of GPU memory and dmabufs, which max_bytes does not count. One that does not fit beside
+   * those that are held is not kept. With PINDOWN_AUTO, they are evicted only when the backend has no room.
+   */
+  uint64_t max_device_bytes;
+  uint64_t flags_off; /* flags that stay off, whatever the environment says */
 } pindown_options;
 
 /* The backend is copied. NULL options mean the defaults and the environment.
@@ -145,15 +177,24 @@ typedef struct pindown_options {
 int pindown_cache_create(const pindown_backend* backend, const pindown_options* options,
                          pindown_cache** cache);
 
+#define PINDOWN_MAX_DOMAINS 64
+
+/* As pindown_cache_create, for a cache whose regions can have a key in each of `count` domains. An acquire
+ * registers in the first, and pindown_region_key in any other. The budget counts each of those pins.
+ * -EINVAL also: no backend, or more than PINDOWN_MAX_DOMAINS. */
+int pindown_cache_create_domains(const pindown_backend* const* backends, size_t count,
+                                 const pindown_options* options, pindown_cache** cache);
+
 /* Unpins every region, held ones too, and never calls the backend again. A region that is still held reads
  * as a NULL handle, and releasing it stays safe; the cache's memory goes with the last one. No other call
  * on the cache may be running. NULL is ignored. */
 void pindown_cache_destroy(pindown_cache* cache);
 
 /* Holds a registration that covers these bytes as they are mapped now, with at least these rights, at a
- * device address equal to `addr`. Memory that cannot be watched is registered and not kept.
- * -EINVAL: a NULL pointer, no length, a range that wraps, or unknown rights.
- * -ENOMEM: held regions fill the budget or the system's pin limit. Others come from the backend. */
+ * device address equal to `addr`. Memory that cannot be watched is registered and not kept. A GPU's memory is
+ * recognised, and registered a whole allocation at a time. -EINVAL: a NULL pointer, no length, a range that
+ * wraps, or unknown rights. -ENOMEM: held regions fill the budget or the system's pin limit. Others come from
+ * the backend. */
 PINDOWN_HOT int pindown_acquire(pindown_cache* cache, const void* addr, size_t length, unsigned access,
                                 pindown_region** region);
 
@@ -167,8 +208,29 @@ PINDOWN_HOT int pindown_acquire_iova(pindown_cache* cache, const void* addr, siz
 int pindown_acquire_exact(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
                           unsigned access, pindown_region** region);
 
-/* Gives back one reference. Any thread may do it. If it was the last one to a region that has ended, the
- * region is unpinned before the call returns. A NULL region is ignored. */
+/* As pindown_acquire_iova, for `length` bytes at `offset` of a dmabuf. Its region is kept until it is
+ * evicted, or the cache finds that you have closed `fd`. pindown_progress always looks. -EBADF: `fd` is not
+ * open. -EINVAL also: the dmabuf lacks those bytes. -EOPNOTSUPP: the backend takes none. */
+int pindown_acquire_dmabuf(pindown_cache* cache, int fd, uint64_t offset, size_t length, uint64_t iova,
+                           unsigned access, pindown_region** region);
+
+/* Acquires each of `count` buffers into `regions`, or none: after an error, every element is NULL and nothing
+ * is held. An empty buffer gets NULL. Errors are as for pindown_acquire, and the text names the buffer. */
+int pindown_acquire_iov(pindown_cache* cache, const struct iovec* buffers, size_t count, unsigned access,
+                        pindown_region** regions);
+
+/* As pindown_acquire and pindown_acquire_iova, but they register nothing, so you can choose to copy instead.
+ * -ENOENT: no region serves these bytes. That counts as no miss. */
+int pindown_lookup(pindown_cache* cache, const void* addr, size_t length, unsigned access,
+                   pindown_region** region);
+int pindown_lookup_iova(pindown_cache* cache, const void* addr, size_t length, uint64_t iova, unsigned access,
+                        pindown_region** region);
+
+/* Takes one more reference to a region that you hold. -EINVAL: a NULL pointer. */
+int pindown_hold(pindown_cache* cache, pindown_region* region);
+
+/* Gives back one reference. Any thread may do it. If it was the last one to a region that has ended, or whose
+ * host memory has changed, the region is unpinned before the call returns. A NULL region is ignored. */
 PINDOWN_HOT void pindown_release(pindown_cache* cache, pindown_region* region);
 
 /* What was registered, which may be more than was asked for. The region must be held. */
@@ -179,6 +241,59 @@ void* pindown_region_addr(const pindown_region* region);
 size_t pindown_region_length(const pindown_region* region);
 uint64_t pindown_region_iova(const pindown_region* region);
 unsigned pindown_region_access(const pindown_region* region);
+
+/* The pindown_memory_kind of a held region. */
+unsigned pindown_region_memory(const pindown_region* region);
+
+/* 1 if the held region entered the cache, and 0 if it was registered for one use. */
+int pindown_region_kept(const pindown_region* region);
+
+/* 1 if the held region still serves hits, so its memory is unchanged. 0 if it has ended or was never kept:
+ * nothing then watches its memory, so acquire again for later transfers. -EINVAL: a NULL pointer. */
+int pindown_region_valid(pindown_cache* cache, pindown_region* region);
+
+typedef struct pindown_key {
+  void* handle;
+  uint32_t lkey;
+  uint32_t rkey;
+} pindown_key;
+
+/* Gives a held region's key in one of the cache's domains, and registers it there if this is the first time.
+ * -EINVAL: there is no such domain. -ESTALE: the region's memory has changed, so acquire again.
+ * Others as for pindown_acquire. */
+int pindown_region_key(pindown_cache* cache, pindown_region* region, unsigned domain, pindown_key* key);
+
+/* Attaches a pointer of yours to a held region, beside the backend's handle. Free what it points to in a
+ * listener's `unpinning`. -EEXIST: the region has one, perhaps another thread's. -EINVAL: a NULL pointer. */
+int pindown_region_set_data(pindown_cache* cache, pindown_region* region, void* data);
+
+/* The pointer that pindown_region_set_data attached, or NULL. */
+void* pindown_region_data(const pindown_region* region);
+
+typedef enum pindown_end_cause {
+  PINDOWN_END_CHANGED = 1, /* its memory was unmapped, freed or replaced */
+  PINDOWN_END_EVICTED,
+  PINDOWN_END_FLUSHED, /* or its cache is being destroyed */
+  PINDOWN_END_MERGED,  /* a larger region took its place */
+  PINDOWN_END_NOT_KEPT
+} pindown_end_cause;
+
+/* The callbacks run as a backend's `unpin` does, once each for every region, and either may be NULL. They may
+ * read the region by the calls that take no cache. */
+typedef struct pindown_listener {
+  size_t struct_size;
+  void* context;
+  /* The region serves no more hits, though it may still be held. Its keys work until this returns, so this is
+   * when to take them back from a peer. For a region that was not kept, it comes at the release. */
+  void (*ended)(void* context, const pindown_region* region, unsigned cause);
+  /* Nobody holds it, and it is about to be unpinned. */
+  void (*unpinning)(void* context, const pindown_region* region);
+} pindown_listener;
+
+/* Gives the cache its one listener, which is copied. The cache learns of a change at its next call, so poll
+ * pindown_cache_fd to hear promptly. A forked child hears nothing of its parent's regions.
+ * -EBUSY: the cache has a listener. */
+int pindown_cache_listen(pindown_cache* cache, const pindown_listener* listener);
 
 /* Ends every region that overlaps the range, or every region. Idle ones are unpinned on return, and held
  * ones at their release. */
@@ -193,7 +308,8 @@ int pindown_keep_shared(pindown_cache* cache, const void* addr, size_t length);
 /* Unpins one idle region, to make room for a registration made elsewhere. -ENOENT: none is idle. */
 int pindown_evict(pindown_cache* cache);
 
-/* Unpins the idle regions whose memory has changed. Every acquire does this too. */
+/* Unpins the idle regions whose memory has changed. Every acquire does this too, but looks at only a few
+ * regions of device memory. */
 int pindown_progress(pindown_cache* cache);
 
 /* Gives a descriptor that is readable when pindown_progress may have work. The cache owns it. A forked
@@ -219,6 +335,7 @@ typedef struct pindown_stats {
   uint64_t max_bytes;          /* what this cache could have if the process's other caches had nothing */
   uint64_t monitor;            /* the pindown_monitor_kind in force now */
   const char* uncached_reason; /* of the latest registration that was not kept, or NULL */
+  uint64_t device_bytes;       /* pinned now in GPUs and dmabufs, which `bytes` leaves out */
 } pindown_stats;
 
 /* Calls pindown_progress first. */
@@ -239,7 +356,8 @@ typedef struct pindown_uncached {
 int pindown_process_uncached(pindown_uncached* reasons, size_t capacity);
 
 /* Sets one field from text, by the rules of the setting with that name: "PINDOWN_MAX_BYTES" and "512M", say.
- * Blank text changes nothing. -EINVAL: an unknown name or a bad value. */
+ * "no" for a flag sets it in `flags_off`. Blank text changes nothing. -EINVAL: an unknown name or a bad
+ * value. */
 int pindown_options_set(pindown_options* options, const char* name, const char* value);
 
 /* Reads the settings as pindown_cache_create would, and replaces each default or automatic field with

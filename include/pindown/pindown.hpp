@@ -6,14 +6,17 @@
 #include <pindown/pindown.h>
 #include <pindown/uring.h>
 #include <pindown/verbs.h>
+#include <sys/uio.h>
 
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <string>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 namespace pindown {
 
@@ -34,6 +37,8 @@ enum class Access : unsigned {
   remote_read = PINDOWN_ACCESS_REMOTE_READ,
   remote_atomic = PINDOWN_ACCESS_REMOTE_ATOMIC,
   mw_bind = PINDOWN_ACCESS_MW_BIND,
+  on_demand = PINDOWN_ACCESS_ON_DEMAND,
+  hugetlb = PINDOWN_ACCESS_HUGETLB,
   relaxed_ordering = PINDOWN_ACCESS_RELAXED_ORDERING,
 };
 constexpr Access operator|(Access a, Access b) {
@@ -41,6 +46,7 @@ constexpr Access operator|(Access a, Access b) {
 }
 
 using Stats = pindown_stats;
+using Key = pindown_key;
 
 // Zero means the environment's setting, or the default.
 struct Options {
@@ -49,9 +55,12 @@ struct Options {
   uint64_t max_bytes = 0;
   uint64_t max_regions = 0;
   uint64_t local_ranks = 0;
+  uint64_t max_device_bytes = 0;
+  uint64_t flags_off = 0;
 
   [[nodiscard]] pindown_options plain() const noexcept {
-    return {sizeof(pindown_options), monitor, flags, max_bytes, max_regions, local_ranks};
+    return {sizeof(pindown_options), monitor,  flags, max_bytes, max_regions, local_ranks,
+            max_device_bytes,        flags_off};
   }
 };
 
@@ -85,6 +94,17 @@ T sized() {
   return value;
 }
 
+template <typename T>
+concept Spannable = requires(const T& range) {
+  std::span(range);
+};
+template <typename T>
+concept OfPlainElements =
+    std::is_trivially_copyable_v<typename decltype(std::span(std::declval<const T&>()))::value_type>;
+template <typename T>
+concept OwnsItsElements = !std::ranges::borrowed_range<T> && !std::ranges::view<T> &&
+                          !std::is_base_of_v<std::span<const std::byte>, T>;
+
 inline Stats stats_of(pindown_cache* cache) {
   auto stats = sized<Stats>();
   check(pindown_cache_stats(cache, &stats));
@@ -96,9 +116,19 @@ inline Stats stats_of(pindown_cache* cache) {
 // The bytes of a std::span, or of anything that makes one.
 class Bytes : public std::span<const std::byte> {
  public:
-  template <typename Contiguous>
-  requires requires(const Contiguous& range) { std::span(range); }
+  template <internal::Spannable Contiguous>
   Bytes(const Contiguous& range) noexcept : span(std::as_bytes(std::span(range))) {}
+  template <internal::Spannable Contiguous>
+  requires(!internal::OfPlainElements<Contiguous>)
+      [[deprecated("these elements are not trivially copyable, so their bytes mean nothing to a "
+                   "peer")]] Bytes(const Contiguous& range) noexcept
+      : span(std::as_bytes(std::span(range))) {}
+  template <internal::Spannable Contiguous>
+  requires internal::OwnsItsElements<Contiguous>
+  [[deprecated(
+      "this temporary is destroyed at the end of the statement, while its registration lives on")]] Bytes(const Contiguous&&
+                                                                                                              range) noexcept
+      : span(std::as_bytes(std::span(range))) {}
   Bytes(const void* address, size_t length) noexcept : span(static_cast<const std::byte*>(address), length) {}
 };
 
@@ -140,6 +170,30 @@ class Registration {
   [[nodiscard]] void* handle() const noexcept { return pindown_region_handle(region_); }
   [[nodiscard]] const pindown_region* get() const noexcept { return region_; }
 
+  // A second hold on the same registration.
+  [[nodiscard]] Registration share() const noexcept {
+    if (region_ != nullptr) pindown_hold(cache_, region_);
+    return {cache_, region_, iova_, length_};
+  }
+  [[nodiscard]] bool kept() const noexcept { return pindown_region_kept(region_) == 1; }
+  [[nodiscard]] bool valid() const noexcept { return pindown_region_valid(cache_, region_) == 1; }
+  [[nodiscard]] pindown_memory_kind memory() const noexcept {
+    return static_cast<pindown_memory_kind>(pindown_region_memory(region_));
+  }
+  // The first call for a domain registers there.
+  [[nodiscard]] Key key(unsigned domain) const {
+    Key key{};
+    internal::check(pindown_region_key(cache_, region_, domain, &key));
+    return key;
+  }
+  [[nodiscard]] void* data() const noexcept { return pindown_region_data(region_); }
+  // False if the region has data already.
+  bool set_data(void* data) const {
+    const int status = pindown_region_set_data(cache_, region_, data);
+    if (status != -EEXIST) internal::check(status);
+    return status == 0;
+  }
+
  private:
   pindown_cache* cache_ = nullptr;
   pindown_region* region_ = nullptr;
@@ -173,8 +227,35 @@ inline pindown_backend verbs_backend(ibv_pd* pd) {
   return backend;
 }
 
+// Hears of the end of each region, as a pindown_listener does. It must outlive its cache.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  virtual void ended(const pindown_region* /*region*/, pindown_end_cause /*cause*/) noexcept {}
+  virtual void unpinning(const pindown_region* /*region*/) noexcept {}
+
+  [[nodiscard]] pindown_listener plain() noexcept {
+    return {
+        sizeof(pindown_listener), this,
+        [](void* self, const pindown_region* region, unsigned cause) {
+          static_cast<Listener*>(self)->ended(region, static_cast<pindown_end_cause>(cause));
+        },
+        [](void* self, const pindown_region* region) { static_cast<Listener*>(self)->unpinning(region); }};
+  }
+};
+
 class Cache {
  public:
+  // A cache with a domain for each backend.
+  [[nodiscard]] static Cache over_domains(std::span<const pindown_backend> backends,
+                                          const Options& options = {}) {
+    std::vector<const pindown_backend*> pointers;
+    for (const pindown_backend& backend : backends) pointers.push_back(&backend);
+    const pindown_options plain = options.plain();
+    pindown_cache* made = nullptr;
+    internal::check(pindown_cache_create_domains(pointers.data(), pointers.size(), &plain, &made));
+    return {Adopt(), made};
+  }
   explicit Cache(ibv_pd* pd, const Options& options = {}) : Cache(verbs_backend(pd), options) {}
   explicit Cache(Uring& uring, const Options& options = {}) : Cache(uring.backend(), options) {}
   explicit Cache(const pindown_backend& backend, const Options& options = {}) {
@@ -203,6 +284,40 @@ class Cache {
     return {get(), region, iova, bytes.size()};
   }
 
+  // All or nothing. An empty buffer gets an empty registration.
+  [[nodiscard]] std::vector<Registration> acquire_all(std::span<const iovec> buffers, Access access) {
+    std::vector<pindown_region*> regions(buffers.size());
+    std::vector<Registration> held;
+    held.reserve(buffers.size());
+    internal::check(pindown_acquire_iov(get(), buffers.data(), buffers.size(), static_cast<unsigned>(access),
+                                        regions.data()));
+    for (size_t i = 0; i < buffers.size(); ++i)
+      held.emplace_back(get(), regions[i], reinterpret_cast<uintptr_t>(buffers[i].iov_base),
+                        buffers[i].iov_len);
+    return held;
+  }
+  [[nodiscard]] Registration acquire_dmabuf(int fd, uint64_t offset, size_t length, uint64_t iova,
+                                            Access access) {
+    pindown_region* region = nullptr;
+    internal::check(
+        pindown_acquire_dmabuf(get(), fd, offset, length, iova, static_cast<unsigned>(access), &region));
+    return {get(), region, iova, length};
+  }
+  // The result is empty on a miss.
+  [[nodiscard]] Registration lookup(Bytes bytes, Access access, std::optional<uint64_t> iova = std::nullopt) {
+    const uint64_t at = iova.value_or(reinterpret_cast<uintptr_t>(bytes.data()));
+    pindown_region* region = nullptr;
+    const int status =
+        pindown_lookup_iova(get(), bytes.data(), bytes.size(), at, static_cast<unsigned>(access), &region);
+    if (status != -ENOENT) internal::check(status);
+    return {get(), region, at, bytes.size()};
+  }
+
+  void listen(Listener& listener) {
+    const pindown_listener plain = listener.plain();
+    internal::check(pindown_cache_listen(get(), &plain));
+  }
+
   void flush(Bytes bytes) { internal::check(pindown_flush(get(), bytes.data(), bytes.size())); }
   void flush(Bytes bytes, std::error_code& error) noexcept {
     error = internal::code_of(pindown_flush(get(), bytes.data(), bytes.size()));
@@ -220,6 +335,11 @@ class Cache {
   [[nodiscard]] pindown_cache* get() const noexcept { return cache_.get(); }
 
  private:
+  struct Adopt {
+    explicit Adopt() = default;
+  };
+  Cache(Adopt /*tag*/, pindown_cache* cache) noexcept : cache_(cache) {}
+
   int create(const pindown_backend& backend, const Options& options) noexcept {
     const pindown_options plain = options.plain();
     pindown_cache* cache = nullptr;

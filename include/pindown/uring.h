@@ -15,7 +15,7 @@ typedef struct pindown_uring pindown_uring;
 /* Registers an empty table of `slots` fixed buffers (0: the most there can be, 16,384) with `ring`, or with
  * a ring of its own if that is NULL. The ring must have no buffers yet and must outlive this object. If it
  * has IORING_SETUP_SINGLE_ISSUER, another thread's miss fails with -EEXIST, and its unpins wait for the
- * issuer's next miss.
+ * issuer's next miss, flush or pindown_progress.
  * -EINVAL: too many slots. -EBUSY: the ring has buffers. -EBADF: it has only a registered descriptor.
  * -EPERM, -ENOSYS: io_uring is forbidden. */
 int pindown_uring_create(struct io_uring* ring, unsigned slots, pindown_uring** uring);
@@ -30,7 +30,8 @@ struct io_uring* pindown_uring_ring(pindown_uring* uring);
 
 /* Fills in a backend; set its struct_size first. A region's lkey is the buf_index of its fixed buffer.
  * An acquire then fails with -EFAULT for memory that is not writable, -E2BIG above 1 GiB, -EOPNOTSUPP for an
- * iova that is not the address, and -ECHILD in a forked child, which shares the ring with its parent. */
+ * iova that is not the address or before Linux 6.5 for initialised static data and other files on disk, and
+ * -ECHILD in a forked child, which shares the ring with its parent. */
 int pindown_uring_backend(pindown_uring* uring, pindown_backend* backend);
 
 #ifdef __cplusplus

@@ -20,6 +20,9 @@ struct ibv_pd;
  * bound to it, so unbind before the release. At the limit of an RDMA cgroup the cache evicts, and an acquire
  * fails with -ENOSPC if it cannot.
  *
+ * `access` may also have IBV_ACCESS_ON_DEMAND, IBV_ACCESS_HUGETLB and the optional flags. Device memory is
+ * registered as a dmabuf, or else through the peer-memory module.
+ *
  * While ibv_fork_init is in force nothing is kept, and the statistics say why: libibverbs then hides
  * registered pages from forked children, and counts them by address across unmaps. */
 int pindown_verbs_backend(struct ibv_pd* pd, pindown_backend* backend);

@@ -22,8 +22,15 @@ class Descriptor {
     if (number < 0) return;
     const long result = raw_syscall(SYS_fcntl, number, F_SETSIG, kMark);
     const Mark mark = result == 0 ? Mark::signal : result == -EBADF ? Mark::path_only : Mark::none;
-    const uint16_t opening = number < kCounted ? ++openings[number] : 0;
-    state_ = State{number, opening, mark};
+    state_ = State{number, count_opening(number), mark};
+  }
+  // The copy shares its file with the owner of the original, so it gets no mark. Keep it only for a moment.
+  static Descriptor copy_of(int original) noexcept {
+    Descriptor copy;
+    const auto number =
+        static_cast<int>(raw_syscall(SYS_fcntl, original, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    if (number >= 0) copy.state_ = State{number, count_opening(number), Mark::none};
+    return copy;
   }
   Descriptor(Descriptor&& other) noexcept : state_(other.state_.exchange({})) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
@@ -67,6 +74,7 @@ class Descriptor {
     Mark mark = Mark::none;
   };
 
+  static uint16_t count_opening(int number) noexcept { return number < kCounted ? ++openings[number] : 0; }
   // A program that has closed stdout would otherwise print into our file.
   static int above_standard_streams(int number) noexcept {
     if (number < 0 || number > STDERR_FILENO) return number;

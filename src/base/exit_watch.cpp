@@ -87,8 +87,8 @@ void after_main_ends(void* /*unused*/) noexcept try {
 
 // Only main itself can ask to be told, which it never gets to do if another thread loads and uses us.
 void ask_main_to_tell() noexcept {
-  static const bool have_key = pthread_key_create(&main_key, after_main_ends) == 0;
-  if (have_key && !state.main_has_ended && raw_syscall(SYS_gettid) == getpid())
+  static const bool watches_main = pthread_key_create(&main_key, after_main_ends) == 0;
+  if (watches_main && !state.main_has_ended && raw_syscall(SYS_gettid) == getpid())
     state.main_will_tell = pthread_setspecific(main_key, &state) == 0;
 }
 

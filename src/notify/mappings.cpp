@@ -26,7 +26,7 @@ struct MapQuery {
 };
 constexpr unsigned long kMapQuery = _IOWR('f', 17, MapQuery);
 constexpr uint64_t kProtection = PROT_READ | PROT_WRITE | PROT_EXEC;  // its bits are the same
-constexpr uint64_t kShared = 0x08;
+constexpr uint64_t kIsShared = 0x08;
 
 // Calls `visit` with the start of each line until it returns false. False if there was nothing to read.
 template <typename Visit>
@@ -110,7 +110,7 @@ long Mappings::query(uintptr_t address, Mapping& found) noexcept {
   const Mapping::File file{uint64_t{query.major} << 32 | query.minor, query.inode};
   const std::string_view text(name.data(), query.name_size > 0 ? query.name_size - 1 : 0);
   found = {{query.begin, query.end},
-           classify((query.permissions & kShared) != 0, file != Mapping::File(), text),
+           classify((query.permissions & kIsShared) != 0, file != Mapping::File(), text),
            static_cast<int>(query.permissions & kProtection),
            file,
            query.offset};

@@ -3,18 +3,28 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "device/device_memory.hpp"
 #include "transport/built_in.hpp"
 
 namespace pindown::detail {
 namespace {
 
 constexpr uint64_t kFlags = PINDOWN_BACKEND_UNPINS_ANYWHERE | PINDOWN_BACKEND_CHARGES_USER |
-                            PINDOWN_BACKEND_OWN_REGIONS | PINDOWN_BACKEND_LOCKS_MEMORY;
+                            PINDOWN_BACKEND_OWN_REGIONS | PINDOWN_BACKEND_LOCKS_MEMORY |
+                            PINDOWN_BACKEND_TAKES_DMABUF;
 
 pindown_pin_request request_for(const Region& region) {
   const RegionSpec spec = region.spec();
-  return {sizeof(pindown_pin_request), spec.bytes.pointer(), spec.bytes.size(),
-          spec.bytes.begin + spec.iova_offset, spec.access};
+  const pindown_memory_kind memory =
+      region.device() != nullptr ? region.device()->kind() : PINDOWN_MEMORY_HOST;
+  return {sizeof(pindown_pin_request),
+          memory != PINDOWN_MEMORY_DMABUF ? spec.bytes.pointer() : nullptr,
+          spec.bytes.size(),
+          spec.bytes.begin + spec.iova_offset,
+          spec.access,
+          memory,
+          0,
+          -1};
 }
 
 }  // namespace
@@ -26,23 +36,55 @@ Backend::Backend(const pindown_backend& callbacks) : callbacks_(callbacks) {
     fail(EINVAL, "a backend's modes are bits 5 to 30");
   if ((callbacks.flags & ~kFlags) != 0)
     fail(EINVAL, "pindown_backend.flags has unknown bits 0x", std::hex, callbacks.flags & ~kFlags);
+  if ((callbacks.on_demand_modes & ~callbacks.modes) != 0)
+    fail(EINVAL, "a backend's on_demand_modes must be among its modes");
+  if (has(PINDOWN_BACKEND_TAKES_DMABUF) && callbacks.pin_region == nullptr)
+    fail(EINVAL, "a backend that takes dmabufs needs pin_region");
   complete_if_verbs(callbacks_);
   complete_if_uring(callbacks_);
 }
 
-Backend::Failure Backend::pin(const Region& region) const noexcept {
-  const pindown_pin_request request = request_for(region);
-  LookupEntry& entry = *region.entry;
+void Backend::limit_to(const Backend& other) noexcept {
+  constexpr uint64_t kOnlyIfBoth = PINDOWN_BACKEND_UNPINS_ANYWHERE | PINDOWN_BACKEND_OWN_REGIONS;
+  callbacks_.flags &= other.callbacks_.flags | ~kOnlyIfBoth;
+  callbacks_.flags |= other.callbacks_.flags & PINDOWN_BACKEND_CHARGES_USER;
+  callbacks_.modes &= other.callbacks_.modes;
+  callbacks_.max_length = std::min(max_length(), other.max_length());
+  // Less one, so that 0, which is no limit, is the most.
+  callbacks_.max_regions = std::min(callbacks_.max_regions - 1, other.callbacks_.max_regions - 1) + 1;
+}
+
+Backend::Failure Backend::call_pin(const pindown_pin_request& request, void*& handle) const noexcept {
   Failure failure;
   failure.error = std::abs(c_boundary([&] {  // a backend in C++ may throw
     if (callbacks_.pin_region != nullptr)
-      return callbacks_.pin_region(callbacks_.context, &request, &entry.handle(), &failure.text);
+      return callbacks_.pin_region(callbacks_.context, &request, &handle, &failure.text);
     return callbacks_.pin(callbacks_.context, request.addr, request.length, request.iova, request.access,
-                          &entry.handle());
+                          &handle);
   }));
-  entry.keys() = {};
+  return failure;
+}
+
+// A GPU's memory goes as a dmabuf if it can, and else by its address, which needs the peer-memory module.
+Backend::Failure Backend::pin(const Region& region, void*& handle, LookupEntry::Keys& keys) const noexcept {
+  const pindown_pin_request request = request_for(region);
+  Failure failure{EOPNOTSUPP, "the backend takes no dmabuf"};
+  if (region.device() != nullptr && has(PINDOWN_BACKEND_TAKES_DMABUF)) {
+    const ExportedDmabuf dmabuf = region.device()->export_dmabuf(region.spec().bytes);
+    pindown_pin_request as_dmabuf = request;
+    as_dmabuf.dmabuf_offset = dmabuf.offset;
+    as_dmabuf.dmabuf_fd = dmabuf.file.get();
+    failure = dmabuf.file ? call_pin(as_dmabuf, handle) : Failure{EBADF, "the dmabuf's descriptor is gone"};
+  }
+  if (failure.error != 0 && !out_of_room(failure.error) && request.memory != PINDOWN_MEMORY_DMABUF) {
+    failure = call_pin(request, handle);
+    if (failure.error == EFAULT && request.memory != PINDOWN_MEMORY_HOST)
+      failure.text =
+          "the range is a GPU's, which needs an RDMA device that takes dmabufs, or the peer-memory module";
+  }
+  keys = {};
   if (failure.error == 0 && callbacks_.keys != nullptr)
-    callbacks_.keys(callbacks_.context, entry.handle(), &entry.keys().lkey, &entry.keys().rkey);
+    callbacks_.keys(callbacks_.context, handle, &keys.lkey, &keys.rkey);
   return failure;
 }
 
@@ -52,12 +94,12 @@ bool Backend::shares_region_limit_with(const Backend& other) const noexcept {
          (callbacks_.context == other.callbacks_.context || !has(PINDOWN_BACKEND_OWN_REGIONS));
 }
 
-const char* Backend::why_not_keep(const Region& region) const noexcept {
+const char* Backend::why_not_keep(const Region& region, void* handle) const noexcept {
   const char* reason =
       callbacks_.why_not_keep != nullptr ? callbacks_.why_not_keep(callbacks_.context) : nullptr;
   if (reason != nullptr || callbacks_.why_not_keep_region == nullptr) return reason;
   const pindown_pin_request request = request_for(region);
-  return callbacks_.why_not_keep_region(callbacks_.context, &request, region.entry->handle());
+  return callbacks_.why_not_keep_region(callbacks_.context, &request, handle);
 }
 
 }  // namespace pindown::detail

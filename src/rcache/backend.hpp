@@ -1,10 +1,14 @@
 // Calls the caller's pindown_backend, of whichever version.
 #pragma once
 
+#include <cerrno>
+
 #include "base/no_cancellation.hpp"
 #include "rcache/region.hpp"
 
 namespace pindown::detail {
+
+inline bool out_of_room(int error) { return error == ENOMEM || error == ENOSPC; }
 
 // Thread-safe. The callbacks may block or allocate, so the caller must not have the cache's lock.
 class Backend {
@@ -16,15 +20,20 @@ class Backend {
     int error = 0;  // a positive errno, or 0 if nothing failed
     const char* text = nullptr;
   };
-  // Fills in the handle and the keys of the region's lookup entry.
-  [[nodiscard]] Failure pin(const Region& region) const noexcept;
+  [[nodiscard]] Failure pin(const Region& region, void*& handle, LookupEntry::Keys& keys) const noexcept;
   // Null if the pinned region may be cached.
-  [[nodiscard]] const char* why_not_keep(const Region& region) const noexcept;
-  void unpin(const Region& region) const noexcept {
+  [[nodiscard]] const char* why_not_keep(const Region& region, void* handle) const noexcept;
+  void unpin(void* handle) const noexcept {
     const NoCancellation uncancellable;
-    callbacks_.unpin(callbacks_.context, region.entry->handle());
+    callbacks_.unpin(callbacks_.context, handle);
   }
 
+  // For the first of a cache's domains: it takes on the other's limits, so that each region suits both.
+  void limit_to(const Backend& other) noexcept;
+
+  [[nodiscard]] bool pins_on_demand(unsigned access) const noexcept {
+    return (access & callbacks_.on_demand_modes) != 0;
+  }
   [[nodiscard]] const pindown_backend& callbacks() const noexcept { return callbacks_; }
   [[nodiscard]] bool has(uint64_t flag) const noexcept { return (callbacks_.flags & flag) != 0; }
   [[nodiscard]] bool shares_region_limit_with(const Backend& other) const noexcept;
@@ -33,6 +42,8 @@ class Backend {
   }
 
  private:
+  Failure call_pin(const pindown_pin_request& request, void*& handle) const noexcept;
+
   pindown_backend callbacks_;
 };
 

@@ -1,17 +1,26 @@
 #include "rcache/cache.hpp"
 
 #include "base/error.hpp"
+#include "device/callers_dmabuf.hpp"
+#include "device/gpu_drivers.hpp"
 #include "rcache/registry.hpp"
+#include "rcache/settings.hpp"
 
 namespace pindown::detail {
 
-Cache::Cache(const pindown_backend& backend, const pindown_options& settings)
-    : backend_(backend), settings_(settings) {
+Cache::Cache(std::vector<Backend> backends, const pindown_options& settings)
+    : backends_(std::move(backends)), settings_(settings) {
   lookup_.changes().adopt(subscribe(SubscriptionOptions::from(settings_)));
 }
 
-Cache* Cache::create(const pindown_backend& backend, const pindown_options& settings) {
-  auto* cache = new Cache(backend, settings);
+Cache* Cache::create(std::span<const pindown_backend> backends, const pindown_options* options) {
+  std::vector<Backend> domains(backends.begin(), backends.end());
+  for (const Backend& other : domains) domains.front().limit_to(other);
+  // The environment cannot give a thread to a backend that has not allowed one.
+  const bool allows_a_thread = domains.front().has(PINDOWN_BACKEND_UNPINS_ANYWHERE);
+  const pindown_options settings =
+      read_settings(options, allows_a_thread ? kEverySetting : kEverySetting & ~kProgressThread);
+  auto* cache = new Cache(std::move(domains), settings);
   try {
     register_cache(*cache);
     cache->budget_.join(ProcessBudget::get(), cache->evictor_);
@@ -42,30 +51,144 @@ CacheLock Cache::lock_and_catch_up() {
   return lock;
 }
 
+// As that, and the backend has done what it could only do on this thread.
+CacheLock Cache::lock_and_make_progress() {
+  CacheLock lock = lock_and_catch_up();
+  devices_.sweep_unlocking(lock, SIZE_MAX);
+  evictor_.delayed_unpins().ask_unlocking(lock, false);
+  return lock;
+}
+
+// While a change is still on its way to the counter, nothing that is cached can be trusted.
+bool Cache::await_events() { return inherited() || lookup_.changes().subscription().await_events(); }
+
+pindown_region* Cache::hit_without_lock(const Request& request) noexcept {
+  pindown_region* referenced = nullptr;
+  if (lookup_.hit_through_tree(request.transfer, referenced, request.bounds)) {
+    const Region& region = static_cast<LookupEntry*>(referenced)->region();
+    if (!region.has(Region::kOnDevice) ||
+        (!DeviceRegions::hit_should_sweep() && DeviceRegions::serves(region, request)))
+      return referenced;
+    lookup_.uncount_hit();
+  }
+  if (referenced != nullptr) release(*static_cast<LookupEntry*>(referenced));
+  return nullptr;
+}
+
+Region* Cache::hit_with_lock_unlocking(CacheLock& lock, const Request& request) noexcept {
+  while (Region* region = lookup_.hit_with_lock(request.transfer, request.bounds)) {
+    bool serves = !region->has(Region::kOnDevice);
+    if (!serves) {
+      devices_.sweep_unlocking(lock, 1);
+      const Unlocked unlocked(lock);
+      serves = DeviceRegions::serves(*region, request);
+    }
+    if (serves) {
+      ++stats_.hits;
+      EvictionPolicy::note_locked_hit(*region);
+      lookup_.extend_own_counters();
+      return region;
+    }
+    devices_.end_freed_unlocking(lock, *region);
+    --region->locked_references;
+    evictor_.after_release_unlocking(lock, *region);
+  }
+  return nullptr;
+}
+
+// It goes round again when a miss has come upon a GPU's driver.
 pindown_region* Cache::acquire(const Request& request) {
   const RegionSpec wanted = registrar_.spec_for(request);
-  // While a change is still on its way to the counter, nothing that is cached can be trusted.
-  const bool trusted = !request.exact && (inherited() || lookup_.changes().subscription().await_events());
-  if (pindown_region* referenced = nullptr; trusted) {
-    if (lookup_.hit_through_tree(request.transfer, referenced)) return referenced;
-    if (referenced != nullptr) release(*static_cast<LookupEntry*>(referenced));
-  }
+  const bool trusted = !request.exact && await_events();
+  if (pindown_region* found = trusted ? hit_without_lock(request) : nullptr) return found;
 
   ReferenceCounts::enrol_thread();
+  std::unique_ptr<DeviceMemory> device;  // before the lock, so that it is freed without that
   CacheLock lock = lock_and_catch_up();
-  Region* region = trusted ? lookup_.hit_with_lock(request.transfer) : nullptr;
-  if (region != nullptr) {
-    ++stats_.hits;
-    EvictionPolicy::note_locked_hit(*region);
-  } else {
-    region = &registrar_.miss_unlocking(lock, request, wanted, trusted);
+  Region* region = trusted ? hit_with_lock_unlocking(lock, request) : nullptr;
+  while (region == nullptr) {
+    const unsigned drivers = known_gpu_drivers();
+    if (drivers != 0 || request.dmabuf != nullptr) {
+      devices_.sweep_unlocking(lock, 1);
+      const Unlocked unlocked(lock);
+      device = request.dmabuf != nullptr ? std::make_unique<CallersDmabuf>(*request.dmabuf)
+                                         : find_gpu_memory(request.transfer.bytes());
+    }
+    region = device ? &registrar_.device_miss_unlocking(lock, request, device)
+                    : registrar_.miss_unlocking(lock, request, wanted, trusted && request.merges, drivers);
   }
   lookup_.extend_own_counters();
   return region->entry;
 }
 
+pindown_region* Cache::look_up(const Request& request) {
+  std::ignore = registrar_.spec_for(request);
+  if (!await_events()) return nullptr;
+  if (pindown_region* found = hit_without_lock(request)) return found;
+  ReferenceCounts::enrol_thread();
+  CacheLock lock = lock_and_catch_up();
+  const Region* region = hit_with_lock_unlocking(lock, request);
+  return region != nullptr ? region->entry : nullptr;
+}
+
+// Once the entry has closed, a thread may be summing the references. The lock waits for that to finish.
+void Cache::hold(LookupEntry& entry) noexcept {
+  const ThreadCounters& counters = lookup_.references().own();
+  const bool counted = counters.covers(entry);
+  if (counted) counters.of(entry).acquire();
+  if (counted && !entry.closed()) return;
+  const CacheLock lock(mutex_);
+  if (references_after_end_ != 0) {
+    ++references_after_end_;
+  } else if (!counted) {
+    ++entry.region().locked_references;
+  }
+}
+
+bool Cache::valid(Region& region) {
+  if (region.entry->closed() || !await_events()) return false;
+  const DeviceMemory* device = region.device();
+  const bool freed = device != nullptr && !device->unchanged(region.spec().bytes);
+  if (freed || !lookup_.changes().drained()) {
+    CacheLock lock = lock_and_catch_up();
+    if (freed) devices_.end_freed_unlocking(lock, region);
+  }
+  return !region.entry->closed();
+}
+
+RegionExtras& Cache::extras_of(Region& region) {
+  CacheLock lock(mutex_);
+  RegionExtras* extras = pool_.extras_of(region);
+  lock.unlock();
+  if (extras == nullptr) throw std::bad_alloc();
+  return *extras;
+}
+
+pindown_key Cache::make_key(Region& region, size_t domain) {
+  if (references_after_end_ != 0) fail(ESTALE, "the cache has been destroyed");
+  std::ignore = valid(region);
+  CacheLock lock = lock_and_catch_up();
+  pindown_key key{};
+  while (!domains_.find(region, domain, key)) domains_.register_unlocking(lock, region, domain);
+  return key;
+}
+
+void Cache::listen(const pindown_listener& listener) {
+  CacheLock lock(mutex_);
+  const bool first = retirement_.set_listener(listener);
+  lock.unlock();
+  if (!first) fail(EBUSY, "the cache has a listener already");
+}
+
+void Cache::add_waiters(DrainWaiters::Waiters& waiters) noexcept {
+  CacheLock lock(mutex_);
+  retirement_.add_waiters_unlocking(lock, waiters);
+}
+
 void Cache::release_with_lock(Region& region) noexcept {
   ReferenceCounts::enrol_thread();
+  if (region.has(Region::kNeedsFileCheck) && !region.entry->closed() && !inherited())
+    lookup_.changes().subscription().check_files();
   CacheLock lock(mutex_);
   if (references_after_end_ != 0) {
     const bool last = --references_after_end_ == 0;
@@ -78,24 +201,24 @@ void Cache::release_with_lock(Region& region) noexcept {
   after_release_unlocking(lock, region);
 }
 
+// The caller no longer holds the region, so it may be in any state, or even stand for other pages by now.
 void Cache::report_release(Region& region) noexcept {
+  if (region.has(Region::kNeedsFileCheck) && !inherited()) lookup_.changes().subscription().check_files();
+  if (!region.entry->reports_releases() && lookup_.changes().drained()) return;
   CacheLock lock(mutex_);
   after_release_unlocking(lock, region);
 }
 
-// The caller no longer holds the region, so it may be in any state, or even stand for other pages by now.
 void Cache::after_release_unlocking(CacheLock& lock, Region& region) noexcept {
-  if (disown_if_inherited()) retirement_.finish_unlocking(lock);
-  if (region.state == Region::State::cached) {
-    evictor_.after_release_unlocking(lock, region);
-  } else if (region.state == Region::State::retired) {
-    retirement_.unpin_if_idle_unlocking(lock, region);
-  }
+  if (!disown_if_inherited()) retirement_.invalidate_changed();
+  retirement_.finish_unlocking(lock);
+  evictor_.after_release_unlocking(lock, region);
 }
 
 void Cache::flush(Range range, std::optional<uint64_t> iova_offset) {
   CacheLock lock = lock_and_catch_up();
   retirement_.flush_unlocking(lock, range, iova_offset);
+  evictor_.delayed_unpins().ask_unlocking(lock, false);
 }
 
 void Cache::accept_promise(Range range) {
@@ -115,7 +238,7 @@ void Cache::progress() {
     const CacheLock lock(mutex_);
     lookup_.changes().subscription().clear_descriptor();
   }
-  lock_and_catch_up();
+  lock_and_make_progress();
 }
 
 // It makes progress afterwards, since a change from before there was a descriptor does not signal it.
@@ -129,10 +252,7 @@ int Cache::descriptor() {
 }
 
 pindown_stats Cache::current_stats() {
-  {
-    CacheLock lock = lock_and_catch_up();
-    evictor_.delayed_unpins().ask_unlocking(lock, false);
-  }
+  lock_and_make_progress();
   return stats();
 }
 
@@ -160,10 +280,10 @@ bool Cache::consistent() {
   bool reports_agree = true;
   lookup_.tree().for_each_overlap(kAllAddresses, [&](const IntervalNode& node) {
     const auto& region = static_cast<const Region&>(node);
-    in_tree += {region.range().size(), 1};
+    in_tree += region.charge();
     if (region.state != Region::State::cached) return;
     ++cached;
-    if (!EvictionPolicy::known_held(region)) on_clock += {region.range().size(), 1};
+    if (!EvictionPolicy::known_held(region)) on_clock += region.charge();
     reports_agree = reports_agree && region.entry->reports_releases() == EvictionPolicy::known_held(region);
   });
   return lookup_.consistent() && reports_agree && cached == policy_.size() && on_clock == policy_.idle() &&
@@ -209,6 +329,7 @@ void Cache::destroy() noexcept {
   lock.unlock();
   budget_.leave();
   lock.lock();
+  evictor_.delayed_unpins().ask_unlocking(lock, false);
   evictor_.delayed_unpins().forget();
   lock.unlock();
   retire_cache(*this);

@@ -2,6 +2,7 @@
 // a fork and the cache's end. docs/architecture.md names the parts.
 #pragma once
 
+#include "rcache/domains.hpp"
 #include "rcache/progress_thread.hpp"
 #include "rcache/registrar.hpp"
 
@@ -9,25 +10,40 @@ namespace pindown::detail {
 
 class Cache {
  public:
-  // `settings` comes from read_settings.
-  static Cache* create(const pindown_backend& backend, const pindown_options& settings);
+  // There is a backend for each domain. `options` may be null.
+  static Cache* create(std::span<const pindown_backend> backends, const pindown_options* options);
   void destroy() noexcept;
 
   // The fast path. If it fails, the caller releases `referenced` and calls acquire.
   [[gnu::always_inline]] bool hit(const Transfer& transfer, pindown_region*& referenced) noexcept {
     return lookup_.hit(transfer, referenced);
   }
+  void uncount_hit() noexcept { lookup_.uncount_hit(); }
   // Everything else, errors included. Throws.
   pindown_region* acquire(const Request& request);
+  // Null on a miss.
+  pindown_region* look_up(const Request& request);
 
   [[gnu::always_inline]] void release(LookupEntry& entry) noexcept {
     const ThreadCounters& counters = lookup_.references().own();
     if (!counters.covers(entry)) [[unlikely]]
       return release_with_lock(entry.region());
     counters.of(entry).release();
-    if (entry.reports_releases()) [[unlikely]]
+    if (!entry.releases_are_plain() || !lookup_.changes().drained()) [[unlikely]]
       report_release(entry.region());
   }
+
+  // These are for a region that the caller holds.
+  void hold(LookupEntry& entry) noexcept;
+  bool valid(Region& region);
+  RegionExtras& extras_of(Region& region);
+  bool find_key(const Region& region, size_t domain, pindown_key& key) const noexcept {
+    return domains_.find(region, domain, key);
+  }
+  pindown_key make_key(Region& region, size_t domain);
+
+  void listen(const pindown_listener& listener);
+  void add_waiters(DrainWaiters::Waiters& waiters) noexcept;
 
   // Only regions with this iova offset, if one is given.
   void flush(Range range, std::optional<uint64_t> iova_offset = std::nullopt);
@@ -45,10 +61,15 @@ class Cache {
   std::mutex& mutex() { return mutex_; }
 
  private:
-  Cache(const pindown_backend& backend, const pindown_options& settings);
+  Cache(std::vector<Backend> backends, const pindown_options& settings);
   ~Cache() = default;
 
+  [[nodiscard]] bool await_events();
+  pindown_region* hit_without_lock(const Request& request) noexcept;
+  Region* hit_with_lock_unlocking(CacheLock& lock, const Request& request) noexcept;
+
   CacheLock lock_and_catch_up();
+  CacheLock lock_and_make_progress();
   void release_with_lock(Region& region) noexcept;
   void report_release(Region& region) noexcept;
   void after_release_unlocking(CacheLock& lock, Region& region) noexcept;
@@ -58,23 +79,26 @@ class Cache {
   void restart_in_child();
   void finish_start();
 
-  const Backend backend_;
+  const std::vector<Backend> backends_;
+  const Backend& backend_ = backends_.front();
   const pindown_options settings_;
 
   std::mutex mutex_;
   pindown_stats stats_{};  // its hits leave out those that took no lock
   Arena arena_;
   CacheBudget budget_{settings_, backend_.callbacks()};
-  RegionPool pool_{arena_, budget_.expected_regions()};
+  RegionPool pool_{arena_, budget_.expected_regions(), backends_.size() - 1};
   Lookup lookup_{arena_, pool_, budget_.expected_regions()};
   EvictionPolicy policy_{lookup_.references(), budget_.configured().bytes};
   Retirement retirement_{backend_, pool_, lookup_, policy_, budget_, stats_};
   Evictor evictor_{mutex_, backend_, lookup_, policy_, budget_, retirement_, stats_};
+  DeviceRegions devices_{settings_.max_device_bytes, lookup_, retirement_, evictor_, stats_};
+  Domains domains_{backends_, pool_, policy_, budget_, retirement_, evictor_, stats_};
   Registrar registrar_{backend_,    (settings_.flags & PINDOWN_MERGE_RIGHTS) != 0,
                        pool_,       lookup_,
                        policy_,     budget_,
                        retirement_, evictor_,
-                       stats_};
+                       devices_,    stats_};
   std::unique_ptr<ProgressThread> progress_thread_;
 
   bool disowned_ = false;              // the regions are known to be a parent's

@@ -1,5 +1,8 @@
-// The entry points of <pindown/pindown.h>.
+// The entry points of <pindown/pindown.h> that are about a cache.
+#include <sys/uio.h>
+
 #include "base/sized_struct.hpp"
+#include "device/callers_dmabuf.hpp"
 #include "rcache/handles.hpp"
 #include "rcache/registry.hpp"
 #include "rcache/settings.hpp"
@@ -33,8 +36,17 @@ int acquire_request(pindown_cache* cache, const Request& request, pindown_region
   return acquire_slowly(cache, addr, length, access, region, iova_offset);
 }
 
-RegionSpec spec_of(const pindown_region* region) {
-  return region != nullptr ? unwrap(region)->region().spec() : RegionSpec{};
+// A miss is no exception, so it throws none.
+int look_up(pindown_cache* cache, const Transfer& transfer, pindown_region** region) {
+  if (cache != nullptr && region != nullptr) {
+    if (unwrap(cache)->hit(transfer, *region)) return 0;
+    pindown_release(cache, *region);
+  }
+  return c_boundary([&] {
+    pindown_region*& result = result_slot(region);
+    result = checked(cache).look_up({transfer});
+    return result != nullptr ? 0 : (set_last_error("no region serves these bytes"), -ENOENT);
+  });
 }
 
 }  // namespace
@@ -55,40 +67,75 @@ int pindown_acquire_exact(pindown_cache* cache, const void* addr, size_t length,
   return acquire_request(cache, {{address, length, iova - address, access}, true}, region);
 }
 
+int pindown_acquire_dmabuf(pindown_cache* cache, int fd, uint64_t offset, size_t length, uint64_t iova,
+                           unsigned access, pindown_region** region) {
+  return c_boundary([&] {
+    pindown_region*& result = result_slot(region);
+    const CallersDmabuf dmabuf(fd);
+    const uintptr_t address = dmabuf.addresses_of(offset, length).begin;
+    if ((iova - offset) % page_size() != 0)
+      fail(EINVAL, "the iova and the dmabuf's offset have different page offsets");
+    result =
+        checked(cache).acquire({{address, length, iova - address, access}, false, kAllAddresses, &dmabuf});
+  });
+}
+
+int pindown_acquire_iov(pindown_cache* cache, const iovec* buffers, size_t count, unsigned access,
+                        pindown_region** regions) {
+  if (regions != nullptr) std::fill_n(regions, count, nullptr);
+  if (cache == nullptr || (count != 0 && (buffers == nullptr || regions == nullptr)))
+    return c_boundary(
+        [] { fail(EINVAL, "the cache, the array of buffers or the array of regions is NULL"); });
+  for (size_t i = 0; i < count; ++i) {
+    const iovec& buffer = buffers[i];
+    const int status = buffer.iov_len != 0
+                           ? pindown_acquire(cache, buffer.iov_base, buffer.iov_len, access, &regions[i])
+                           : 0;
+    if (status == 0) continue;
+    c_boundary([&] { fail(-status, "buffer ", i, ": ", last_error()); });
+    for (pindown_region*& held : std::span(regions, i)) pindown_release(cache, std::exchange(held, nullptr));
+    return status;
+  }
+  return 0;
+}
+
+int pindown_lookup(pindown_cache* cache, const void* addr, size_t length, unsigned access,
+                   pindown_region** region) {
+  return look_up(cache, {reinterpret_cast<uintptr_t>(addr), length, 0, access}, region);
+}
+
+int pindown_lookup_iova(pindown_cache* cache, const void* addr, size_t length, uint64_t iova, unsigned access,
+                        pindown_region** region) {
+  const auto address = reinterpret_cast<uintptr_t>(addr);
+  return look_up(cache, {address, length, iova - address, access}, region);
+}
+
 void pindown_release(pindown_cache* cache, pindown_region* region) {
   if (cache != nullptr && region != nullptr) [[likely]]
     unwrap(cache)->release(*unwrap(region));
 }
 
-void* pindown_region_handle(const pindown_region* region) {
-  return region != nullptr ? unwrap(region)->handle() : nullptr;
-}
-
-uint32_t pindown_region_lkey(const pindown_region* region) {
-  return region != nullptr ? unwrap(region)->keys().lkey : 0;
-}
-
-uint32_t pindown_region_rkey(const pindown_region* region) {
-  return region != nullptr ? unwrap(region)->keys().rkey : 0;
-}
-
-void* pindown_region_addr(const pindown_region* region) { return spec_of(region).bytes.pointer(); }
-
-size_t pindown_region_length(const pindown_region* region) { return spec_of(region).bytes.size(); }
-
-uint64_t pindown_region_iova(const pindown_region* region) {
-  return spec_of(region).bytes.begin + spec_of(region).iova_offset;
-}
-
-unsigned pindown_region_access(const pindown_region* region) { return spec_of(region).access; }
-
 int pindown_cache_create(const pindown_backend* backend, const pindown_options* options,
                          pindown_cache** cache) {
+  return pindown_cache_create_domains(&backend, 1, options, cache);
+}
+
+int pindown_cache_create_domains(const pindown_backend* const* backends, size_t count,
+                                 const pindown_options* options, pindown_cache** cache) {
   return c_boundary([&] {
     pindown_cache*& result = result_slot(cache);
-    const auto callbacks = read_sized(backend, "pindown_backend", offsetof(pindown_backend, keys));
-    result = reinterpret_cast<pindown_cache*>(Cache::create(callbacks, read_settings(options)));
+    require(backends, "the array of backends");
+    if (count == 0 || count > PINDOWN_MAX_DOMAINS)
+      fail(EINVAL, "a cache has from 1 to ", PINDOWN_MAX_DOMAINS, " domains, not ", count);
+    std::vector<pindown_backend> callbacks;
+    for (const pindown_backend* backend : std::span(backends, count))
+      callbacks.push_back(read_sized(backend, "pindown_backend", offsetof(pindown_backend, keys)));
+    result = reinterpret_cast<pindown_cache*>(Cache::create(callbacks, options));
   });
+}
+
+int pindown_cache_listen(pindown_cache* cache, const pindown_listener* listener) {
+  return c_boundary([&] { checked(cache).listen(read_sized(listener, "pindown_listener")); });
 }
 
 void pindown_cache_destroy(pindown_cache* cache) {
@@ -156,6 +203,7 @@ int pindown_options_resolve(pindown_options* options) {
     const Amount limits = CacheBudget(settings, {}).configured();
     settings.max_bytes = limits.bytes;
     settings.max_regions = limits.regions;
+    if (settings.max_device_bytes == PINDOWN_AUTO) settings.max_device_bytes = PINDOWN_UNLIMITED;
     write_sized(settings, options, "pindown_options");
   });
 }

@@ -61,9 +61,9 @@ void CacheBudget::forget_parent() noexcept {
   used_ = {};
 }
 
-void CacheBudget::charge(uint64_t bytes) noexcept {
-  used_ += {bytes, 1};
-  if (terms_.pooled) process()->charge(terms_, bytes);
+void CacheBudget::charge(Amount amount) noexcept {
+  used_ += amount;
+  if (terms_.pooled) process()->charge(terms_, amount.bytes);
 }
 
 void CacheBudget::refund(Amount amount) noexcept {

@@ -54,7 +54,7 @@ class CacheBudget {
   // In a forked child, where nothing is pinned and the process's budget is another.
   void forget_parent() noexcept;
 
-  void charge(uint64_t bytes) noexcept;
+  void charge(Amount amount) noexcept;
   void refund(Amount amount) noexcept;
   // Regions that are being pinned or unpinned count too.
   [[nodiscard]] Amount used() const noexcept { return used_; }

@@ -20,7 +20,7 @@ void EvictionPolicy::add(Region& region) noexcept {
 
 void EvictionPolicy::remove(Region& region) noexcept {
   lists_[region.list].erase(RegionList::s_iterator_to(region));
-  if (region.list == kClock) clock_bytes_ -= region.range().size();
+  if (region.list == kClock) clock_bytes_ -= region.charge().bytes;
 }
 
 void EvictionPolicy::move(Region& region, List to) noexcept {
@@ -29,7 +29,12 @@ void EvictionPolicy::move(Region& region, List to) noexcept {
   region.list = to;
   region.entry->report_releases(to != kClock);
   lists_[to].push_back(region);
-  if (to == kClock) clock_bytes_ += region.range().size();
+  if (to == kClock) clock_bytes_ += region.charge().bytes;
+}
+
+void EvictionPolicy::charge_again(Region& region) noexcept {
+  ++region.charged_pins;
+  if (region.state == Region::State::cached && region.list == kClock) clock_bytes_ += region.range().size();
 }
 
 void EvictionPolicy::note_release(Region& region) noexcept { move(region, kClock); }
@@ -39,7 +44,7 @@ size_t EvictionPolicy::size() const noexcept {
 }
 
 void EvictionPolicy::put_back(RegionList& chosen) noexcept {
-  for (const Region& region : chosen) clock_bytes_ += region.range().size();
+  for (const Region& region : chosen) clock_bytes_ += region.charge().bytes;
   lists_[kClock].splice(lists_[kClock].begin(), chosen);
 }
 

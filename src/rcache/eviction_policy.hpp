@@ -19,6 +19,8 @@ class EvictionPolicy {
   // The region has just been published, and the caller of its miss holds it.
   void add(Region& region) noexcept;
   void remove(Region& region) noexcept;
+  // The region, cached or not, has been pinned in one more domain.
+  void charge_again(Region& region) noexcept;
   // A hit under the lock, which no thread's counter shows.
   static void note_locked_hit(Region& region) noexcept { --region.hits_seen; }
 
@@ -50,6 +52,10 @@ class EvictionPolicy {
   };
 
   Region* step(Hand& hand) noexcept;
+  void pass_over(Region& region, Hand& hand) noexcept {
+    hand.held_in_a_row = 0;
+    move(region, kClock);
+  }
   void move(Region& region, List to) noexcept;
   [[nodiscard]] uint32_t lives_for_a_use(const Region& region) const noexcept;
 
@@ -65,14 +71,21 @@ template <typename Enough>
 bool EvictionPolicy::choose(RegionList& chosen, Enough enough) noexcept {
   Hand hand{idle().regions * (kMostLives + 1)};
   bool confirmed = false;
+  bool uncharged_seen = false;
   for (Amount amount; !enough(amount);) {
-    if (lists_[kClock].empty()) {
+    // Evicting a region that is not charged for its bytes does not help while bytes are short.
+    const bool lacks_bytes = uncharged_seen && !enough({amount.bytes, amount.regions + size()});
+    if (lists_[kClock].empty() || (lacks_bytes && clock_bytes_ == 0)) {
       if (std::exchange(confirmed, true)) return false;
       confirm_held();
     } else if (Region* victim = step(hand)) {
+      if (victim->charged_pins == 0 && (!std::exchange(uncharged_seen, true) || lacks_bytes)) {
+        pass_over(*victim, hand);
+        continue;
+      }
       remove(*victim);
       chosen.push_back(*victim);
-      amount += {victim->range().size(), 1};
+      amount += victim->charge();
     }
   }
   return true;

@@ -10,14 +10,13 @@ Amount Evictor::used_with(uint64_t delayed) const noexcept {
          Amount{delayed != 0 && budget_.limits().bytes.kind == Limit::Kind::hard ? delayed : 0, 0};
 }
 
-bool Evictor::fits(uint64_t bytes) const noexcept {
-  const Amount size{bytes, 1};
+bool Evictor::fits(Amount size) const noexcept {
   return budget_.limits().allow(used() + size, policy_.idle(), size);
 }
 
 void Evictor::evict(RegionList& chosen) noexcept {
   stats_.evictions += chosen.size();
-  retirement_.retire(chosen);
+  retirement_.retire(chosen, PINDOWN_END_EVICTED);
 }
 
 void Evictor::evict_up_to(Amount wanted) noexcept {
@@ -53,18 +52,17 @@ bool Evictor::evict_until_within_hard_limits(Amount size) noexcept {
   return within;
 }
 
-Evictor::Room Evictor::make_room_unlocking(CacheLock& lock, uint64_t bytes) noexcept {
-  const Amount size{bytes, 1};
+Evictor::Room Evictor::make_room_unlocking(CacheLock& lock, Amount size) noexcept {
   const Limits limits = budget_.limits();
   // The reserve is not used before the other caches have been asked.
-  if (used().bytes + bytes <= limits.bytes.most && limits.allow(used() + size, policy_.idle(), size))
+  if (used().bytes + size.bytes <= limits.bytes.most && limits.allow(used() + size, policy_.idle(), size))
     return Room::enough;
   if (limits.forbid(size) || !await_delayed_unpins_unlocking(lock, size)) return Room::over_hard_limit;
   // No other cache should give up a region for a request that this one's limit on regions then refuses.
   if (budget_.terms().pooled && !meet_hard_limits_unlocking(lock, size)) return Room::over_hard_limit;
   const bool allowed = budget_.ceiling().covers(size) && meet_all_limits_unlocking(lock, size);
   if (!meet_hard_limits_unlocking(lock, size)) return Room::over_hard_limit;
-  return allowed || fits(bytes) ? Room::enough : Room::over_soft_limit;
+  return allowed || fits(size) ? Room::enough : Room::over_soft_limit;
 }
 
 Demand Evictor::budget_demand(Amount size, bool urgent) const noexcept {
@@ -152,8 +150,9 @@ bool Evictor::evict_one_unlocking(CacheLock& lock) noexcept {
 
 // Within the budget it does not matter whether the region is still held: the hand will find that out.
 void Evictor::after_release_unlocking(CacheLock& lock, Region& region) noexcept {
-  if (!EvictionPolicy::known_held(region)) return;
-  const Amount size{region.range().size(), 1};
+  if (region.state == Region::State::retired) return retirement_.unpin_if_idle_unlocking(lock, region);
+  if (region.state != Region::State::cached || !EvictionPolicy::known_held(region)) return;
+  const Amount size = region.charge();
   if (!region.over_budget && budget_.limits().allow(budget_.used(), policy_.idle(), size))
     return policy_.note_release(region);
   if (lookup_.references().held(region)) return;
@@ -163,7 +162,7 @@ void Evictor::after_release_unlocking(CacheLock& lock, Region& region) noexcept 
     policy_.note_release(region);
   } else {
     if (!region.over_budget) ++stats_.evictions;  // the other kind was counted as uncached
-    retirement_.retire_overlapping(region.range(), [&](const Region& other) { return &other == &region; });
+    retirement_.retire_one(region, region.over_budget ? PINDOWN_END_NOT_KEPT : PINDOWN_END_EVICTED);
   }
   retirement_.finish_unlocking(lock);
 }

@@ -21,17 +21,17 @@ class Evictor final : public ProcessBudget::Member {
         delayed_(backend, retirement) {}
 
   // Whether a new region of this size can be cached with no eviction.
-  [[nodiscard]] bool fits(uint64_t bytes) const noexcept;
+  [[nodiscard]] bool fits(Amount size) const noexcept;
 
   enum class Room : uint8_t { enough, over_soft_limit, over_hard_limit };
   // Evicts so that a new region of this size fits. If it cannot fit, the cache evicts nothing.
-  Room make_room_unlocking(CacheLock& lock, uint64_t bytes) noexcept;
+  Room make_room_unlocking(CacheLock& lock, Amount size) noexcept;
   // After the backend has refused a pin for want of room. Returns what was unpinned, here or in other caches.
   Amount evict_after_refusal_unlocking(CacheLock& lock, Amount wanted) noexcept;
   // Returns whether a region was idle.
   bool evict_one_unlocking(CacheLock& lock) noexcept;
 
-  // After a reported release of a cached region.
+  // After a reported release. The region may be in any state, or even stand for other pages by now.
   void after_release_unlocking(CacheLock& lock, Region& region) noexcept;
   // Evicts down to the cache's share, if a new cache has made that smaller.
   void shrink_if_asked_unlocking(CacheLock& lock) noexcept;

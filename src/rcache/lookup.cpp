@@ -4,33 +4,40 @@ namespace pindown::detail {
 
 using State = Region::State;
 
-Region* Lookup::search_tree(const Transfer& transfer, size_t steps) const noexcept {
+Region* Lookup::search_tree(const Transfer& transfer, Range bounds, size_t steps) const noexcept {
   const auto serves = [&](const IntervalNode& node) {
-    return static_cast<const Region&>(node).serves(transfer);
+    return static_cast<const Region&>(node).serves(transfer) && bounds.contains(node.range());
   };
   return static_cast<Region*>(tree_.find_container(transfer.bytes(), steps, serves));
 }
 
-bool Lookup::hit_through_tree(const Transfer& transfer, pindown_region*& referenced) noexcept {
+bool Lookup::hit_through_tree(const Transfer& transfer, pindown_region*& referenced, Range bounds) noexcept {
   constexpr size_t kSteps = 256;  // a walk beside a writer could otherwise go round in circles
   referenced = nullptr;
   if (!changes_.drained()) return false;
   Region* region = &table_.find(transfer.address).region();
-  if (!region->serves(transfer)) region = search_tree(transfer, kSteps);
-  return region != nullptr && pool_.is_fast(*region) && reference(*region->entry, transfer, true, referenced);
+  if (!region->serves(transfer) || !bounds.contains(region->range()))
+    region = search_tree(transfer, bounds, kSteps);
+  if (region == nullptr || !pool_.is_fast(*region) || !reference(*region->entry, transfer, true, referenced))
+    return false;
+  return bounds.contains(region->range()) ||
+         (uncount_hit(), false);  // the record may have been reused meanwhile
 }
 
-Region* Lookup::hit_with_lock(const Transfer& transfer) noexcept {
-  Region* region = search_tree(transfer, SIZE_MAX);
+Region* Lookup::hit_with_lock(const Transfer& transfer, Range bounds) noexcept {
+  Region* region = search_tree(transfer, bounds, SIZE_MAX);
   if (region != nullptr) ++region->locked_references;
   return region;
 }
 
 void Lookup::publish(Region& region) noexcept {
   assert(region.state == State::cached);
-  region.needs_probe = changes_.needs_own_probe(region.range());
-  region.needs_file_check = changes_.subscription().needs_file_check(region.range());
-  region.entry->open(region.spec(), region.needs_probe || region.needs_file_check);
+  uint8_t traits = region.traits | Region::kWasKept;
+  if (changes_.needs_own_probe(region.range())) traits |= Region::kNeedsProbe;
+  if (changes_.subscription().needs_file_check(region.range())) traits |= Region::kNeedsFileCheck;
+  region.traits = traits;
+  region.entry->open(region.spec(), region.has(Region::kOwnChecks));
+  if (region.has(Region::kNeedsFileCheck)) region.entry->check_releases();
   if (pool_.is_fast(region)) table_.add(region, region.range());
 }
 
@@ -38,7 +45,7 @@ void Lookup::mark_exposed() noexcept {
   tree_.for_each_overlap(kAllAddresses, [&](IntervalNode& node) {
     auto& region = static_cast<Region&>(node);
     if (region.state != State::cached || !changes_.needs_own_probe(region.range())) return;
-    region.needs_probe = true;
+    region.traits = region.traits | Region::kNeedsProbe;
     region.entry->leave_to_region();
   });
 }

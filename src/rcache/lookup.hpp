@@ -24,12 +24,16 @@ class Lookup {
   }
   // For a region that needs a check of its own, after await_events, and for one that the table does not lead
   // to.
-  bool hit_through_tree(const Transfer& transfer, pindown_region*& referenced) noexcept;
+  bool hit_through_tree(const Transfer& transfer, pindown_region*& referenced,
+                        Range bounds = kAllAddresses) noexcept;
+
+  // Takes back the count of a hit that its region turned out not to serve.
+  void uncount_hit() noexcept { references_.own().hits = references_.own().hits - 1; }
 
   // The rest needs the cache's lock.
 
   // A cached region that serves the transfer, with a reference taken, or null.
-  Region* hit_with_lock(const Transfer& transfer) noexcept;
+  Region* hit_with_lock(const Transfer& transfer, Range bounds = kAllAddresses) noexcept;
 
   // From now a change can find the region, though no hit can.
   void insert(Region& region) noexcept { tree_.insert(region); }
@@ -62,15 +66,19 @@ class Lookup {
     counters.of(entry).acquire();
     if (!entry.serves(transfer)) [[unlikely]] {
       const Region& region = entry.region();
-      if (!region.serves(transfer)) return false;
-      if (!checked &&
-          (region.needs_probe || (region.needs_file_check && (!changes_.files_drained() || entry.closed()))))
+      if (!region.serves(transfer) ||
+          (!checked && region.has(Region::kOwnChecks) && !passes_file_check(region)))
         return false;
     }
     counters.hits = counters.hits + 1;
     return true;
   }
-  [[nodiscard]] Region* search_tree(const Transfer& transfer, size_t steps) const noexcept;
+  // Another thread may have drained the change, and closed the entry, since the hit began.
+  [[nodiscard]] bool passes_file_check(const Region& region) const noexcept {
+    return !region.has(Region::kNeedsProbe | Region::kOnDevice) && changes_.files_drained() &&
+           !region.entry->closed();
+  }
+  [[nodiscard]] Region* search_tree(const Transfer& transfer, Range bounds, size_t steps) const noexcept;
 
   alignas(128) ChangeTracker changes_;  // shares its cache line with the start of the table
   PageTable table_;

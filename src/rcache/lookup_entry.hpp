@@ -59,6 +59,14 @@ class LookupEntry : public pindown_region {
     return (word_.load(std::memory_order_relaxed) & kUnreported) == 0;
   }
 
+  // The release of a watched file's region must look at the file's flag.
+  void check_releases() noexcept {
+    word_.store(word_.load(std::memory_order_relaxed) | kChecked, std::memory_order_release);
+  }
+  [[nodiscard]] bool releases_are_plain() const noexcept {
+    return (word_.load(std::memory_order_relaxed) & (kUnreported | kChecked)) == kUnreported;
+  }
+
   // The word has no room for modes, for an iova, or for more than a region's last 256 MiB. So the region
   // itself may serve what this refuses.
   [[nodiscard]] bool serves(const Transfer& transfer) const noexcept {
@@ -75,6 +83,7 @@ class LookupEntry : public pindown_region {
   static constexpr int kUnitBits = 12;
   static constexpr uint64_t kEndMask = (uint64_t{1} << kSizeShift) - (1 << kUnitBits);
   static constexpr uint64_t kUnreported = 1 << 8;
+  static constexpr uint64_t kChecked = 1 << 9;
 
   template <typename T, size_t array>
   [[nodiscard]] T& in_array() const {

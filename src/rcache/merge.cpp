@@ -28,8 +28,9 @@ RegionSpec plan_merge(const IntervalTree& tree, const RegionSpec& wanted, Range 
     const Range joined = plan.bytes.hull(other.bytes);
     const bool alike =
         other.iova_offset == plan.iova_offset && ((other.access ^ plan.access) & ~kRights) == 0;
-    if (region.state == Region::State::cached && !region.over_budget && alike && joined.size() <= longest &&
-        bounds.contains(joined) && (spread_rights || rights_stay_put(plan, other))) {
+    if (region.state == Region::State::cached && !region.over_budget && !region.has(Region::kOnDevice) &&
+        alike && joined.size() <= longest && bounds.contains(joined) &&
+        (spread_rights || rights_stay_put(plan, other))) {
       plan = {joined, plan.iova_offset, plan.access | other.access};
     }
   });

@@ -4,8 +4,9 @@
 #include <boost/intrusive/list.hpp>
 #include <cassert>
 
+#include "rcache/amount.hpp"
 #include "rcache/interval_tree.hpp"
-#include "rcache/lookup_entry.hpp"
+#include "rcache/region_extras.hpp"
 
 namespace pindown::detail {
 
@@ -62,11 +63,26 @@ struct Region : IntervalNode {
     return transfer.within(bytes.end, bytes.size());
   }
 
+  enum Trait : uint8_t {
+    kNeedsProbe = 1,      // its memory is exposed to the race with a raw unmap
+    kNeedsFileCheck = 2,  // its memory is a watched file's
+    kOnDevice = 4,
+    kWasKept = 8,
+  };
+  static constexpr uint8_t kOwnChecks = kNeedsProbe | kNeedsFileCheck | kOnDevice;
+  [[nodiscard]] bool has(uint8_t any) const { return (traits & any) != 0; }
+  // Null for the host's memory.
+  [[nodiscard]] DeviceMemory* device() const { return has(kOnDevice) ? extras.load()->device : nullptr; }
+  // What it counts for in the budget.
+  [[nodiscard]] Amount charge() const { return {range().size() * charged_pins, 1}; }
+
   State state = State::free;
-  bool inherited : 1 = false;      // the pin is the parent process's
-  bool over_budget : 1 = false;    // it is cached only while it is held
-  Relaxed<bool> needs_file_check;  // its memory is a watched file's
-  Relaxed<bool> needs_probe;       // its memory is exposed to the race with a raw unmap
+  bool inherited : 1 = false;    // the pin is the parent process's
+  bool over_budget : 1 = false;  // it is cached only while it is held
+  bool end_announced : 1 = false;
+  uint8_t end_cause : 3 = 0;  // a pindown_end_cause, or 0
+  Relaxed<uint8_t> traits;
+  uint8_t charged_pins = 0;  // one for each domain, but none of device memory or on demand
 
   // The eviction policy's.
   uint8_t list = 0;
@@ -81,6 +97,7 @@ struct Region : IntervalNode {
   Relaxed<unsigned> access;
   Relaxed<uint64_t> iova_offset;
   LookupEntry* entry = nullptr;
+  std::atomic<RegionExtras*> extras = nullptr;
 
   // A region is on one list at most: the pool's, the eviction policy's or retirement's.
   boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> link;

@@ -4,8 +4,9 @@
 
 namespace pindown::detail {
 
-RegionPool::RegionPool(Arena& arena, size_t expected_regions)
+RegionPool::RegionPool(Arena& arena, size_t expected_regions, size_t further_domains)
     : arena_(arena),
+      further_domains_(further_domains),
       addresses_((expected_regions / LookupEntry::kPerBlock + 1) * LookupEntry::kBlockBytes,
                  LookupEntry::kBlockBytes) {
   Region* none = add_region();
@@ -24,6 +25,16 @@ Region* RegionPool::allocate() noexcept {
 void RegionPool::free(Region& region) noexcept {
   region.become(Region::State::free);
   free_.insert(is_fast(region) ? free_.begin() : free_.end(), region);
+}
+
+RegionExtras* RegionPool::extras_of(Region& region) noexcept {
+  if (RegionExtras* extras = region.extras) return extras;
+  void* memory =
+      arena_.allocate(sizeof(RegionExtras) + further_domains_ * sizeof(DomainKey), alignof(RegionExtras));
+  if (memory == nullptr) return nullptr;
+  auto* extras = new (memory) RegionExtras;
+  extras->domain_keys = {reinterpret_cast<DomainKey*>(extras + 1), further_domains_};
+  return region.extras = extras;
 }
 
 Region* RegionPool::add_region() noexcept {

@@ -13,11 +13,13 @@ namespace pindown::detail {
 // needs. Any further regions get entries elsewhere, and are found through the tree. Not thread-safe.
 class RegionPool {
  public:
-  RegionPool(Arena& arena, size_t expected_regions);
+  RegionPool(Arena& arena, size_t expected_regions, size_t further_domains = 0);
 
   // Null if there is no memory.
   Region* allocate() noexcept;
   void free(Region& region) noexcept;
+  // Null if there is no memory.
+  RegionExtras* extras_of(Region& region) noexcept;
 
   // From the first entry of the fast path's range to the last that is in use, with the other arrays between.
   // The first stands for no region. It serves nothing and stays open, so a hit needs no test for it.
@@ -31,6 +33,7 @@ class RegionPool {
   LookupEntry* add_block() noexcept;
 
   Arena& arena_;
+  const size_t further_domains_;
   Reservation addresses_;
   size_t opened_bytes_ = 0;
   std::span<LookupEntry> fast_entries_;

@@ -43,11 +43,15 @@ struct RegionSpec {
   [[nodiscard]] Range pages() const { return pages_of(bytes.begin, bytes.size()); }
 };
 
+class CallersDmabuf;
+
 // An acquire that the fast path did not serve.
 struct Request {
   Transfer transfer;
   bool exact = false;
-  Range bounds = kAllAddresses;  // merging stays within these
+  Range bounds = kAllAddresses;  // the region must stay within these
+  const CallersDmabuf* dmabuf = nullptr;
+  bool merges = true;
 };
 
 }  // namespace pindown::detail

@@ -1,6 +1,7 @@
 #include "rcache/registrar.hpp"
 
 #include "base/error.hpp"
+#include "device/gpu_drivers.hpp"
 #include "rcache/merge.hpp"
 #include "rcache/registry.hpp"
 #include "rcache/system_limits.hpp"
@@ -11,8 +12,7 @@ namespace {
 using State = Region::State;
 
 constexpr const char* kOverBudget = "it did not fit in the budget";
-
-bool out_of_room(int error) { return error == ENOMEM || error == ENOSPC; }
+constexpr const char* kOverDeviceBudget = "it did not fit in the budget for device memory";
 
 }  // namespace
 
@@ -28,54 +28,105 @@ RegionSpec Registrar::spec_for(const Request& request) const {
   return {whole_pages ? pages : transfer.bytes(), transfer.iova_offset, transfer.access};
 }
 
-Region& Registrar::miss_unlocking(CacheLock& lock, const Request& request, const RegionSpec& wanted,
-                                  bool may_merge) {
+Amount Registrar::charge_for(const RegionSpec& spec) const noexcept {
+  return {backend_.pins_on_demand(spec.access) ? 0 : spec.pages().size(), 1};
+}
+
+Region* Registrar::miss_unlocking(CacheLock& lock, const Request& request, const RegionSpec& wanted,
+                                  bool may_merge, unsigned drivers_asked) {
   ++stats_.misses;
   if (wanted.bytes.size() > backend_.max_length()) fail_too_long(lock, wanted.bytes.size());
   Attempt attempt;
   if (may_merge) {
     const RegionSpec merged = plan_merge(lookup_.tree(), wanted, request.bounds, merge_rights_);
     if (!wanted.covers(merged) && merged.bytes.size() <= backend_.max_length() &&
-        evictor_.fits(merged.pages().size()))
-      attempt = register_unlocking(lock, merged, Purpose::merge);
+        evictor_.fits(charge_for(merged)))
+      attempt = register_unlocking(lock, {merged, Purpose::merge});
   }
   if (attempt.region == nullptr) {
-    const uint64_t bytes = wanted.pages().size();
-    const Evictor::Room room = evictor_.make_room_unlocking(lock, bytes);
-    if (room == Evictor::Room::over_hard_limit) fail_over_hard_limit(lock, bytes);
-    const Purpose if_cached = room == Evictor::Room::enough ? Purpose::cache : Purpose::over_budget;
-    attempt = register_unlocking(lock, wanted, request.exact ? Purpose::exact : if_cached);
+    const Evictor::Room room = evictor_.make_room_unlocking(lock, charge_for(wanted));
+    if (room == Evictor::Room::over_hard_limit) {
+      // That limit is not for a GPU's memory.
+      if (const Unlocked unlocked(lock); look_for_gpu_drivers() > drivers_asked)
+        attempt.obstacle = Obstacle::new_driver;
+      if (attempt.obstacle != Obstacle::new_driver) fail_over_hard_limit(lock, charge_for(wanted).bytes);
+    } else {
+      const Purpose if_cached = room == Evictor::Room::enough ? Purpose::cache : Purpose::over_budget;
+      attempt = register_unlocking(
+          lock, {wanted, request.exact ? Purpose::exact : if_cached, nullptr, drivers_asked});
+    }
   }
+  if (attempt.obstacle == Obstacle::new_driver) return --stats_.misses, nullptr;
+  return &conclude(lock, request, attempt);
+}
+
+// It tries whole allocations, and then only the bytes that were asked for. Nothing is merged.
+Region& Registrar::device_miss_unlocking(CacheLock& lock, const Request& request,
+                                         std::unique_ptr<DeviceMemory>& memory) {
+  constexpr size_t kSweptForAMiss = 64;
+  const Transfer& transfer = request.transfer;
+  ++stats_.misses;
+  if (transfer.length > backend_.max_length()) fail_too_long(lock, transfer.length);
+  devices_.sweep_unlocking(lock, kSweptForAMiss);
+  if (evictor_.make_room_unlocking(lock, {0, 1}) == Evictor::Room::over_hard_limit)
+    fail_over_hard_limit(lock, 0);
+
+  const bool keeps_nothing = lookup_.changes().subscription().kind() == PINDOWN_MONITOR_NONE;
+  const Refusal* refusal = keeps_nothing ? &kNoMonitor : memory->refusal();
+  const RegionSpec narrow{transfer.bytes(), transfer.iova_offset, transfer.access};
+  const RegionSpec wide{memory->extent().intersection(request.bounds), transfer.iova_offset, transfer.access};
+  const uint64_t wide_iova = wide.bytes.begin + wide.iova_offset;
+  const bool may_keep = !request.exact && refusal == nullptr;
+  Attempt attempt;
+  // A caller's dmabuf is not widened: its other bytes may be meant for other peers.
+  if (may_keep && request.dmabuf == nullptr && wide.bytes != narrow.bytes &&
+      wide.bytes.size() <= backend_.max_length() && wide_iova + wide.bytes.size() > wide_iova &&
+      devices_.make_room_unlocking(lock, wide.pages().size()))
+    attempt = register_unlocking(lock, {wide, Purpose::merge, memory.get()});
+  if (attempt.region == nullptr) {
+    const bool keep = may_keep && devices_.make_room_unlocking(lock, narrow.pages().size());
+    attempt = register_unlocking(lock, {narrow, keep ? Purpose::cache : Purpose::exact, memory.get()});
+    if (!keep && !request.exact)
+      attempt.why_uncached = refusal != nullptr ? refusal->reason : kOverDeviceBudget;
+  }
+  if (attempt.region != nullptr) std::ignore = memory.release();
+  return conclude(lock, request, attempt);
+}
+
+Region& Registrar::conclude(CacheLock& lock, const Request& request, const Attempt& attempt) {
   if (attempt.region == nullptr) fail_to_register(lock, request, attempt);
   if (attempt.why_uncached != nullptr) {
     ++stats_.uncached;
     stats_.uncached_reason = attempt.why_uncached;
-    process_uncached().add(attempt.why_uncached, wanted.pages().size());
+    process_uncached().add(attempt.why_uncached,
+                           pages_of(request.transfer.address, request.transfer.length).size());
   }
   return *attempt.region;
 }
 
 // The order of these steps is what keeps a hit from being stale: see docs/freshness.md.
-Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const RegionSpec& spec,
-                                                 Purpose purpose) noexcept {
+Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const Plan& plan) noexcept {
   // 1. Enter the tree, so that any later change to the pages finds the region.
-  Region* region = new_region(spec, purpose);
+  Region* region = new_region(plan);
   if (region == nullptr) return {nullptr, nullptr, {ENOMEM, "the cache has no memory for its own record"}};
 
   // 2. Watch, and then pin.
   Attempt attempt;
-  watch_and_pin_unlocking(lock, *region, purpose, attempt);
+  plan.device != nullptr ? pin_device_unlocking(lock, *region, attempt)
+                         : watch_and_pin_unlocking(lock, *region, plan, attempt);
   const bool pinned = attempt.failure.error == 0;
   if (pinned) {
     attempt.region = region;
     ++stats_.pins;
     stats_.bytes_registered += region->range().size();
+    if (plan.device != nullptr) stats_.device_bytes += region->range().size();
     stats_.peak_bytes = std::max(stats_.peak_bytes, budget_.used().bytes + evictor_.delayed_unpins().known());
   }
 
   // 3. Look again. A change during the pin takes the region from `pinning` to `pinning_uncached`.
   retirement_.invalidate_changed();
-  const bool watched = purpose != Purpose::exact;
+  const bool watched = plan.purpose != Purpose::exact;
+  if (!watched) attempt.why_uncached = nullptr;
   if (watched && region->state != State::pinning && attempt.why_uncached == nullptr)
     attempt.why_uncached = kChanging.reason;
 
@@ -85,43 +136,78 @@ Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const RegionSp
   } else {
     retirement_.abandon(*region, watched, pinned);
   }
-  if (purpose == Purpose::over_budget) attempt.why_uncached = kOverBudget;
+  if (plan.purpose == Purpose::over_budget) attempt.why_uncached = kOverBudget;
   retirement_.finish_unlocking(lock);
   return attempt;
 }
 
 // The region has its caller's reference, and counts against the budget from now.
-Region* Registrar::new_region(const RegionSpec& spec, Purpose purpose) noexcept {
+Region* Registrar::new_region(const Plan& plan) noexcept {
   Region* region = pool_.allocate();
   if (region == nullptr) return nullptr;
-  region->set_spec(spec);
-  region->inherited = false;
-  region->over_budget = purpose == Purpose::over_budget;
+  region->become(plan.purpose == Purpose::exact ? State::pinning_uncached : State::pinning);
+  if (plan.device != nullptr) {
+    RegionExtras* extras = pool_.extras_of(*region);
+    if (extras == nullptr) return region->state = State::pinning_uncached, pool_.free(*region), nullptr;
+    extras->device = plan.device;
+  }
+  region->set_spec(plan.spec);
+  region->inherited = region->end_announced = false;
+  region->end_cause = 0;
+  region->over_budget = plan.purpose == Purpose::over_budget;
+  region->traits = plan.device != nullptr ? Region::kOnDevice : 0;
+  region->charged_pins = plan.device == nullptr && !backend_.pins_on_demand(plan.spec.access) ? 1 : 0;
   ++region->locked_references;
-  budget_.charge(region->range().size());
-  region->become(purpose == Purpose::exact ? State::pinning_uncached : State::pinning);
+  budget_.charge(region->charge());
   if (region->state == State::pinning) lookup_.insert(*region);
   return region;
 }
 
-void Registrar::watch_and_pin_unlocking(CacheLock& lock, Region& region, Purpose purpose,
+void Registrar::watch_and_pin_unlocking(CacheLock& lock, Region& region, const Plan& plan,
                                         Attempt& attempt) noexcept {
+  const Purpose purpose = plan.purpose;
   const uint64_t unpin_count = budget_.process()->unpin_count();
   const Unlocked unlocked(lock);
   const Refusal* refusal = purpose != Purpose::exact ? watch(*lock.mutex(), region) : nullptr;
   if (refusal != nullptr) attempt.why_uncached = refusal->reason;
-  if (refusal != nullptr && purpose == Purpose::merge) {
-    attempt.failure.error = ECANCELED;
-    return;
-  }
-  attempt.failure = backend_.pin(region);
+  attempt.failure.error = ECANCELED;
+  if (refusal != nullptr && purpose == Purpose::merge) return;
+  const auto finds_a_driver = [&] {
+    if (look_for_gpu_drivers() > plan.drivers_asked) attempt.obstacle = Obstacle::new_driver;
+    return attempt.obstacle == Obstacle::new_driver;
+  };
+  if ((refusal == &kSpecial || refusal == &kUnmapped) && finds_a_driver()) return;
+
+  attempt.failure = pin(region);
+  if (attempt.failure.error == EFAULT && finds_a_driver()) return;
   if (refusal == &kUnmapped) {
     attempt.obstacle = Obstacle::unmapped;
   } else if (purpose != Purpose::merge && out_of_room(attempt.failure.error)) {
     evict_and_pin_again(*lock.mutex(), region, unpin_count, attempt);
   }
   if (attempt.failure.error == 0 && purpose != Purpose::exact && refusal == nullptr)
-    attempt.why_uncached = backend_.why_not_keep(region);
+    attempt.why_uncached = backend_.why_not_keep(region, region.entry->handle());
+}
+
+// The ids were read before the pin, and are read again after it. Only device memory makes room for more.
+void Registrar::pin_device_unlocking(CacheLock& lock, Region& region, Attempt& attempt) noexcept {
+  constexpr int kMostRounds = 16;
+  for (int round = 0; round < kMostRounds; ++round) {
+    {
+      const Unlocked unlocked(lock);
+      attempt.failure = pin(region);
+      if (attempt.failure.error == 0) {
+        attempt.why_uncached = region.device()->unchanged(region.spec().bytes)
+                                   ? backend_.why_not_keep(region, region.entry->handle())
+                                   : kChanging.reason;
+      }
+    }
+    const bool made_room = attempt.failure.error == ENOSPC
+                               ? evictor_.evict_one_unlocking(lock)
+                               : attempt.failure.error == ENOMEM &&
+                                     devices_.evict_unlocking(lock, region.range().size() << round);
+    if (!made_room) return;
+  }
 }
 
 // At the module's quota, an idle region gives up its watch. Another thread may take that first.
@@ -142,7 +228,7 @@ void Registrar::evict_and_pin_again(std::mutex& mutex, Region& region, uint64_t 
                                     Attempt& attempt) noexcept {
   constexpr int kMostRounds = 32;
   constexpr int kMostShortRounds = 8;  // those that freed less than they wanted
-  const uint64_t bytes = region.range().size();
+  const uint64_t bytes = region.charge().bytes;
   const uint64_t system_limit = backend_.has(PINDOWN_BACKEND_LOCKS_MEMORY) ? pin_limit() : UINT64_MAX;
   const ProcessBudget& process = *budget_.process();
   Amount for_memory{bytes, 1};
@@ -162,7 +248,7 @@ void Registrar::evict_and_pin_again(std::mutex& mutex, Region& region, uint64_t 
     if (process.unpin_count() == unpin_count) return;
 
     unpin_count = process.unpin_count();
-    attempt.failure = backend_.pin(region);
+    attempt.failure = pin(region);
     if (!out_of_room(attempt.failure.error)) return;
     if (!freed.covers(wanted)) ++short_rounds;
     uint64_t& doubled = lacks_memory ? wanted.bytes : wanted.regions;
@@ -173,12 +259,14 @@ void Registrar::evict_and_pin_again(std::mutex& mutex, Region& region, uint64_t 
 // It replaces the regions that it covers, unless it will itself end at its release.
 void Registrar::publish(Region& region) noexcept {
   const RegionSpec spec = region.spec();
-  stats_.merges += retirement_.retire_overlapping(region.range(), [&](const Region& other) {
-    return !region.over_budget && other.state == State::cached && spec.covers(other.spec());
-  });
+  stats_.merges +=
+      retirement_.retire_overlapping(region.range(), PINDOWN_END_MERGED, [&](const Region& other) {
+        return !region.over_budget && other.state == State::cached && spec.covers(other.spec());
+      });
   region.become(State::cached);
   lookup_.publish(region);
   policy_.add(region);
+  if (region.has(Region::kOnDevice)) devices_.add(region);
 }
 
 void Registrar::fail_too_long(CacheLock& lock, uint64_t bytes) {
@@ -225,6 +313,8 @@ void Registrar::fail_to_register(CacheLock& lock, const Request& request, const 
     cause += ", and " + describe_pin_limit();
   }
   const Transfer& transfer = request.transfer;
+  if (request.dmabuf != nullptr)
+    fail(error, "cannot register ", transfer.length, " bytes of the dmabuf: ", cause);
   fail(error, "cannot register ", transfer.length, " bytes at ", transfer.bytes().pointer(), ": ", cause);
 }
 

@@ -1,7 +1,9 @@
 // The miss: merge, make room, watch, pin, look again, publish.
 #pragma once
 
-#include "rcache/evictor.hpp"
+#include <climits>
+
+#include "rcache/device_regions.hpp"
 
 namespace pindown::detail {
 
@@ -9,7 +11,7 @@ class Registrar {
  public:
   Registrar(const Backend& backend, bool merge_rights, RegionPool& pool, Lookup& lookup,
             EvictionPolicy& policy, CacheBudget& budget, Retirement& retirement, Evictor& evictor,
-            pindown_stats& stats)
+            DeviceRegions& devices, pindown_stats& stats)
       : backend_(backend),
         merge_rights_(merge_rights),
         pool_(pool),
@@ -18,12 +20,18 @@ class Registrar {
         budget_(budget),
         retirement_(retirement),
         evictor_(evictor),
+        devices_(devices),
         stats_(stats) {}
 
   // What would be registered for the request. Throws if the request is not valid. It needs no lock.
   [[nodiscard]] RegionSpec spec_for(const Request& request) const;
-  // Registers, and returns the region with one reference. If it throws, the lock is left unlocked.
-  Region& miss_unlocking(CacheLock& lock, const Request& request, const RegionSpec& wanted, bool may_merge);
+  // Each registers, and returns the region with one reference. If it throws, the lock is left unlocked.
+  // Null if the memory is not the host's, and the process has more GPU drivers than the caller has asked.
+  Region* miss_unlocking(CacheLock& lock, const Request& request, const RegionSpec& wanted, bool may_merge,
+                         unsigned drivers_asked = UINT_MAX);
+  // The region takes the memory over.
+  Region& device_miss_unlocking(CacheLock& lock, const Request& request,
+                                std::unique_ptr<DeviceMemory>& memory);
 
  private:
   enum class Purpose : uint8_t {
@@ -33,7 +41,13 @@ class Registrar {
     exact,        // never to be cached
   };
   // What the cache knows of a failed pin, beyond the backend's own words.
-  enum class Obstacle : uint8_t { none, unmapped, no_room, too_large };
+  enum class Obstacle : uint8_t { none, unmapped, no_room, too_large, new_driver };
+  struct Plan {
+    RegionSpec spec;
+    Purpose purpose;
+    DeviceMemory* device = nullptr;
+    unsigned drivers_asked = UINT_MAX;
+  };
   struct Attempt {
     Region* region = nullptr;
     const char* why_uncached = nullptr;
@@ -41,9 +55,15 @@ class Registrar {
     Obstacle obstacle = Obstacle::none;
   };
 
-  Attempt register_unlocking(CacheLock& lock, const RegionSpec& spec, Purpose purpose) noexcept;
-  Region* new_region(const RegionSpec& spec, Purpose purpose) noexcept;
-  void watch_and_pin_unlocking(CacheLock& lock, Region& region, Purpose purpose, Attempt& attempt) noexcept;
+  [[nodiscard]] Amount charge_for(const RegionSpec& spec) const noexcept;
+  Region& conclude(CacheLock& lock, const Request& request, const Attempt& attempt);
+  Attempt register_unlocking(CacheLock& lock, const Plan& plan) noexcept;
+  Region* new_region(const Plan& plan) noexcept;
+  void watch_and_pin_unlocking(CacheLock& lock, Region& region, const Plan& plan, Attempt& attempt) noexcept;
+  void pin_device_unlocking(CacheLock& lock, Region& region, Attempt& attempt) noexcept;
+  [[nodiscard]] Backend::Failure pin(const Region& region) const noexcept {
+    return backend_.pin(region, region.entry->handle(), region.entry->keys());
+  }
   // The caller of these two does not have the lock.
   const Refusal* watch(std::mutex& mutex, const Region& region) noexcept;
   void evict_and_pin_again(std::mutex& mutex, Region& region, uint64_t unpin_count,
@@ -62,6 +82,7 @@ class Registrar {
   CacheBudget& budget_;
   Retirement& retirement_;
   Evictor& evictor_;
+  DeviceRegions& devices_;
   pindown_stats& stats_;
 };
 

@@ -23,7 +23,7 @@ void add(pindown_stats& sum, const pindown_stats& one) {
   using Stats = pindown_stats;
   for (const auto field : {&Stats::hits, &Stats::misses, &Stats::invalidations, &Stats::evictions,
                            &Stats::merges, &Stats::uncached, &Stats::failures, &Stats::pins, &Stats::unpins,
-                           &Stats::bytes_registered, &Stats::regions, &Stats::bytes}) {
+                           &Stats::bytes_registered, &Stats::regions, &Stats::bytes, &Stats::device_bytes}) {
     sum.*field += one.*field;
   }
   for (const auto field : {&Stats::peak_bytes, &Stats::max_regions, &Stats::max_bytes}) {

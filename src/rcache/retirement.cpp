@@ -1,17 +1,45 @@
 #include "rcache/retirement.hpp"
 
 #include "base/backoff.hpp"
+#include "device/device_memory.hpp"
 
 namespace pindown::detail {
 
 using State = Region::State;
 
-void Retirement::on_change(Range range) noexcept {
-  stats_.invalidations += retire_overlapping(range, [](const Region&) { return true; });
+namespace {
+
+// The steps that need no lock. Returns how many pins the region had.
+size_t unpin_everywhere(const Backend& backend, const pindown_listener& listener, const Region& region) {
+  RegionExtras* extras = region.extras;
+  size_t pins = 0;
+  if (!region.inherited) {
+    if (listener.ended != nullptr && !region.end_announced)
+      listener.ended(listener.context, region.entry, region.end_cause);
+    if (listener.unpinning != nullptr) listener.unpinning(listener.context, region.entry);
+    backend.unpin(region.entry->handle());
+    ++pins;
+  }
+  if (extras == nullptr) return pins;
+  for (DomainKey& key : extras->domain_keys) {
+    if (const Backend* other = key.backend.exchange(nullptr); other != nullptr && !region.inherited)
+      other->unpin(key.handle), ++pins;
+  }
+  extras->callers_data = nullptr;
+  delete std::exchange(extras->device, nullptr);
+  return pins;
 }
 
-void Retirement::retire(RegionList& regions) noexcept {
-  regions.clear_and_dispose([this](Region* region) {
+}  // namespace
+
+void Retirement::on_change(Range range) noexcept {
+  stats_.invalidations += retire_overlapping(range, PINDOWN_END_CHANGED, [](const Region&) { return true; });
+}
+
+void Retirement::retire(RegionList& regions, pindown_end_cause cause) noexcept {
+  regions.clear_and_dispose([&](Region* region) {
+    region->end_cause = cause;
+    if (DeviceMemory* device = region->device()) device->unlink();
     lookup_.remove(*region);
     if (region->state == State::pinning) return region->become(State::pinning_uncached);
     region->become(State::retired);
@@ -20,7 +48,7 @@ void Retirement::retire(RegionList& regions) noexcept {
 }
 
 void Retirement::unwatch(const Region& region) noexcept {
-  if (region.inherited) return;
+  if (region.inherited || region.has(Region::kOnDevice)) return;
   lookup_.changes().subscription().unwatch(region.range(), reinterpret_cast<uintptr_t>(&region), *this);
 }
 
@@ -32,7 +60,11 @@ void Retirement::finish_unlocking(CacheLock& lock) noexcept {
   awaiting_barrier_.clear_and_dispose([&](Region* region) {
     lookup_.restore_hints(region->range());
     unwatch(*region);
-    (lookup_.references().held(*region) ? awaiting_release_ : idle.regions).push_back(*region);
+    if (!lookup_.references().held(*region)) return idle.regions.push_back(*region);
+    if (listener_.ended == nullptr || region->inherited) return awaiting_release_.push_back(*region);
+    region->end_announced = true;
+    ++region->locked_references;
+    idle.held.push_back(*region);
   });
   unpin_unlocking(lock, idle);
 }
@@ -44,11 +76,13 @@ void Retirement::abandon(Region& region, bool watched, bool pinned) noexcept {
   }
   if (watched) unwatch(region);
   if (pinned) {
+    if (region.end_cause != PINDOWN_END_CHANGED) region.end_cause = PINDOWN_END_NOT_KEPT;
     region.become(State::retired);
     awaiting_release_.push_back(region);
   } else {
     --region.locked_references;
-    budget_.refund({region.range().size(), 1});
+    budget_.refund(region.charge());
+    if (region.device() != nullptr) region.extras.load()->device = nullptr;  // it stays the miss's own
     pool_.free(region);
   }
 }
@@ -66,30 +100,67 @@ void Retirement::call_backend_unlocking(CacheLock& lock, Batch& batch) noexcept 
   for (Region& region : batch.regions) region.become(State::unpinning);
   batch.number = ++batches_begun_;
   batches_.push_back(batch);
+  const pindown_listener listener = listener_;
+  size_t pins = 0;
   {
+    const NoCancellation uncancellable;
     const Unlocked unlocked(lock);
+    for (const Region& region : batch.held) listener.ended(listener.context, region.entry, region.end_cause);
     size_t done = 0;
     for (const Region& region : batch.regions) {
-      if (!region.inherited) backend_.unpin(region);
+      pins += unpin_everywhere(backend_, listener, region);
       batch.done.store(++done, std::memory_order_release);  // pairs with the load in await_unlocking
     }
   }
   batches_.erase(batches_.iterator_to(batch));
   Amount amount;
   for (const Region& region : batch.regions) {
-    if (!region.inherited) amount += {region.range().size(), 1};
+    if (region.inherited) continue;
+    amount += region.charge();
+    if (region.has(Region::kOnDevice)) stats_.device_bytes -= region.range().size();
   }
   if (amount.regions == 0) return;
   budget_.refund(amount);
   budget_.process()->count_unpin();
   unpinned_ += amount;
-  stats_.unpins += amount.regions;
+  stats_.unpins += pins;
 }
 
+// A held region may have had its last release while the listener ran, which takes a second round.
 void Retirement::unpin_unlocking(CacheLock& lock, Batch& batch) noexcept {
-  if (batch.regions.empty()) return;
-  call_backend_unlocking(lock, batch);
-  batch.regions.clear_and_dispose([this](Region* region) { pool_.free(*region); });
+  while (!batch.regions.empty() || !batch.held.empty()) {
+    batch.done = 0;
+    call_backend_unlocking(lock, batch);
+    batch.regions.clear_and_dispose([this](Region* region) { pool_.free(*region); });
+    batch.held.clear_and_dispose([&](Region* region) {
+      --region->locked_references;
+      (lookup_.references().held(*region) ? awaiting_release_ : batch.regions).push_back(*region);
+    });
+  }
+  notify_waiters_unlocking(lock);
+}
+
+bool Retirement::set_listener(const pindown_listener& listener) noexcept {
+  if (listener_.struct_size != 0) return false;
+  listener_ = listener;
+  return true;
+}
+
+void Retirement::add_waiters_unlocking(CacheLock& lock, DrainWaiters::Waiters& waiters) noexcept {
+  waiters_.add(waiters);
+  notify_waiters_unlocking(lock);
+}
+
+void Retirement::notify_waiters_unlocking(CacheLock& lock) noexcept {
+  waiters_.notify_unlocking(lock, [&](const DrainWaiters::Waiter& waiter) {
+    const auto has_one = [&](const RegionList& regions) {
+      return std::any_of(regions.begin(), regions.end(),
+                         [&](const Region& region) { return waiter.awaits(region); });
+    };
+    return has_one(awaiting_release_) ||
+           std::any_of(batches_.begin(), batches_.end(),
+                       [&](const Batch& batch) { return has_one(batch.regions) || has_one(batch.held); });
+  });
 }
 
 // Batches that begin during the wait do not count, so it is bounded. Nor does one of the calling thread's,
@@ -98,7 +169,8 @@ template <typename Choose>
 bool Retirement::await_unlocking(CacheLock& lock, Choose choose) noexcept {
   const uint64_t latest = batches_begun_;
   const auto awaited = [&](const Batch& batch) {
-    if (batch.number > latest || pthread_equal(batch.thread, pthread_self()) != 0) return false;
+    if (batch.regions.empty() || batch.number > latest || pthread_equal(batch.thread, pthread_self()) != 0)
+      return false;
     // A batch that is done still has to refund the budget, which its last region stands for.
     const size_t done = std::min(batch.done.load(std::memory_order_acquire), batch.regions.size() - 1);
     return std::any_of(std::next(batch.regions.begin(), static_cast<ptrdiff_t>(done)), batch.regions.end(),
@@ -120,27 +192,29 @@ void Retirement::flush_unlocking(CacheLock& lock, Range range, std::optional<uin
   const auto flushed = [&](const Region& region) {
     return region.range().overlaps(range) && (!iova_offset || region.iova_offset == *iova_offset);
   };
-  retire_overlapping(range, flushed);
+  retire_overlapping(range, PINDOWN_END_FLUSHED, flushed);
   finish_unlocking(lock);
   lookup_.changes().subscription().unwatch(range, 0, *this);  // what is left of partly unmapped mappings
   await_unlocking(lock, flushed);
 }
 
 void Retirement::disown_all() noexcept {
-  retire_overlapping(kAllAddresses, [](const Region&) { return true; });
+  retire_overlapping(kAllAddresses, PINDOWN_END_FLUSHED, [](const Region&) { return true; });
   for (Region& region : awaiting_barrier_) region.inherited = true;
   for (Region& region : awaiting_release_) region.inherited = true;
   new (&batches_) decltype(batches_);  // their threads did not come along
+  new (&waiters_) DrainWaiters;        // they wait for the parent's pins
 }
 
 RegionList Retirement::unpin_all_unlocking(CacheLock& lock) noexcept {
-  retire_overlapping(kAllAddresses, [](const Region&) { return true; });
+  retire_overlapping(kAllAddresses, PINDOWN_END_FLUSHED, [](const Region&) { return true; });
   // The module's watches would otherwise last while a forked child has the device open.
   for (const Region& region : awaiting_barrier_) unwatch(region);
   Batch all;
   all.regions.splice(all.regions.end(), awaiting_barrier_);
   all.regions.splice(all.regions.end(), awaiting_release_);
   if (!all.regions.empty()) call_backend_unlocking(lock, all);
+  notify_waiters_unlocking(lock);
   return std::move(all.regions);
 }
 

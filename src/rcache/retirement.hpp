@@ -8,6 +8,7 @@
 #include "rcache/backend.hpp"
 #include "rcache/cache_budget.hpp"
 #include "rcache/cache_lock.hpp"
+#include "rcache/drain_waiters.hpp"
 #include "rcache/eviction_policy.hpp"
 #include "rcache/lookup.hpp"
 
@@ -26,9 +27,12 @@ class Retirement final : private Subscriber {
   // Retires the regions in the range that `choose` accepts, and returns how many of them were cached. One
   // that is being pinned will serve its own caller and nobody else.
   template <typename Choose>
-  size_t retire_overlapping(Range range, Choose choose) noexcept;
+  size_t retire_overlapping(Range range, pindown_end_cause cause, Choose choose) noexcept;
+  size_t retire_one(const Region& region, pindown_end_cause cause) noexcept {
+    return retire_overlapping(region.range(), cause, [&](const Region& other) { return &other == &region; });
+  }
   // Cached regions that the eviction policy no longer has. It empties the list.
-  void retire(RegionList& regions) noexcept;
+  void retire(RegionList& regions, pindown_end_cause cause) noexcept;
   // Unpins the retired regions that are idle.
   void finish_unlocking(CacheLock& lock) noexcept;
 
@@ -41,6 +45,11 @@ class Retirement final : private Subscriber {
   void flush_unlocking(CacheLock& lock, Range range, std::optional<uint64_t> iova_offset) noexcept;
   // Waits for the unpins that other threads have begun. False if there were none.
   bool await_unpins_unlocking(CacheLock& lock) noexcept;
+
+  // False if there is one already.
+  bool set_listener(const pindown_listener& listener) noexcept;
+  // Each is called back once no ended region that it awaits is pinned, which may be at once.
+  void add_waiters_unlocking(CacheLock& lock, DrainWaiters::Waiters& waiters) noexcept;
 
   // The sum over all unpins so far.
   [[nodiscard]] Amount unpinned() const noexcept { return unpinned_; }
@@ -56,6 +65,7 @@ class Retirement final : private Subscriber {
   struct Batch
       : boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> {
     RegionList regions;
+    RegionList held;  // ended, and each with a reference of ours until the listener has heard that
     std::atomic<size_t> done = 0;
     uint64_t number = 0;
     pthread_t thread = pthread_self();
@@ -67,6 +77,7 @@ class Retirement final : private Subscriber {
     return lookup_.tree().first_overlap(range) != nullptr;
   }
   void unwatch(const Region& region) noexcept;
+  void notify_waiters_unlocking(CacheLock& lock) noexcept;
   void call_backend_unlocking(CacheLock& lock, Batch& batch) noexcept;
   void unpin_unlocking(CacheLock& lock, Batch& batch) noexcept;
   template <typename Choose>
@@ -84,10 +95,12 @@ class Retirement final : private Subscriber {
   boost::intrusive::list<Batch> batches_;
   uint64_t batches_begun_ = 0;
   Amount unpinned_;
+  pindown_listener listener_{};
+  DrainWaiters waiters_;
 };
 
 template <typename Choose>
-size_t Retirement::retire_overlapping(Range range, Choose choose) noexcept {
+size_t Retirement::retire_overlapping(Range range, pindown_end_cause cause, Choose choose) noexcept {
   RegionList chosen;  // the tree may not change during the walk
   size_t cached = 0;
   lookup_.tree().for_each_overlap(range, [&](IntervalNode& node) {
@@ -99,7 +112,7 @@ size_t Retirement::retire_overlapping(Range range, Choose choose) noexcept {
     }
     chosen.push_back(region);
   });
-  retire(chosen);
+  retire(chosen, cause);
   return cached;
 }
 

@@ -9,14 +9,29 @@ namespace pindown::detail {
 
 // Each throws an Error that names the setting and says what it takes.
 enum class Unit : uint8_t { bytes, count };
-uint64_t parse_limit(std::string_view name, std::string_view text, Unit unit);
+// `whole` is what 100% stands for, or 0 if a percentage is not allowed.
+uint64_t parse_limit(std::string_view name, std::string_view text, Unit unit, uint64_t whole = 0);
 pindown_monitor_kind parse_monitor(std::string_view name, std::string_view text);
 bool parse_switch(std::string_view name, std::string_view text);
 
 // Blank text changes nothing.
 void apply_setting(pindown_options& options, std::string_view name, std::string_view text);
 
-// Leaves no field at its default. Limits may still be PINDOWN_AUTO. `options` may be null.
-pindown_options read_settings(const pindown_options* options);
+// A bit for each setting.
+enum Settings : unsigned {
+  kMonitor = 1 << 0,
+  kMaxBytes = 1 << 1,
+  kMaxRegions = 1 << 2,
+  kMaxDeviceBytes = 1 << 3,
+  kKeepShared = 1 << 4,
+  kMergeRights = 1 << 5,
+  kSoftBudget = 1 << 6,
+  kProgressThread = 1 << 7,
+  kEverySetting = (1 << 8) - 1,
+};
+
+// Leaves no field at its default. Limits may still be PINDOWN_AUTO. `options` may be null. A variable is read
+// only if it is among those `used` and the options leave it open, so a bad one fails no other call.
+pindown_options read_settings(const pindown_options* options, unsigned used = kEverySetting);
 
 }  // namespace pindown::detail

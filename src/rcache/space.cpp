@@ -12,32 +12,42 @@ struct pindown_space {
  public:
   pindown_cache* cache = nullptr;
 
-  // Takes no lock, and may read slots that are moving. That is safe: the cache has no region that a
-  // slot does not justify, so whatever serves these guest addresses is right.
+  // Takes no lock, and may read slots that are moving, so it looks afterwards whether any has.
   bool hit(uint64_t guest, size_t length, unsigned access, pindown_region*& held) noexcept {
-    const uint64_t iova_offset = slots_[std::min(first_ending_above(guest), slots_.size() - 1)].iova_offset;
-    return unwrap(cache)->hit({guest - iova_offset, length, iova_offset, access}, held);
+    const unsigned changes = changes_.load(std::memory_order_acquire);
+    const Slot& slot = slots_[std::min(first_ending_above(guest), slots_.size() - 1)];
+    const uint64_t iova_offset = slot.iova_offset;
+    const Range bounds = on_host(slot.range(), iova_offset);
+    if (!unwrap(cache)->hit({guest - iova_offset, length, iova_offset, access}, held)) return false;
+    const bool within = bounds.contains(unwrap(held)->region().range());
+    if (within && changes % 2 == 0 && changes_.load(std::memory_order_acquire) == changes) return true;
+    return unwrap(cache)->uncount_hit(), false;
   }
 
-  pindown_region* acquire(uint64_t guest, size_t length, unsigned access) {
-    if (length == 0) fail(EINVAL, "the length is zero");
-    const Range wanted = pages_of(guest, length);
-    if (wanted.empty()) fail(EINVAL, length, " bytes at guest address 0x", std::hex, guest, " wrap around");
+  pindown_region* acquire(uint64_t guest, size_t length, unsigned access, bool exact) {
     const std::shared_lock reading(mutex_);
-    const size_t first = first_ending_above(guest);
-    size_t index = first;
-    for (uint64_t at = guest; at < wanted.end; at = slots_[index++].end) {
-      if (index == count_ || slots_[index].begin > at)
-        fail(EFAULT, "no slot has guest address 0x", std::hex, at);
-      if (slots_[index].iova_offset != slots_[first].iova_offset) {
-        fail(EXDEV, "the slots that meet at guest address 0x", std::hex, at,
-             " are not contiguous on the host");
-      }
-    }
-    const uint64_t iova_offset = slots_[first].iova_offset;
-    const Range bounds = index == first + 1 ? slots_[first].range() : wanted;
+    const auto [iova_offset, bounds, count] = slots_under(guest, length);
     return unwrap(cache)->acquire(
-        {{guest - iova_offset, length, iova_offset, access}, false, on_host(bounds, iova_offset)});
+        {{guest - iova_offset, length, iova_offset, access}, exact, bounds, nullptr, count == 1});
+  }
+
+  void* translate(uint64_t guest, size_t length) {
+    const std::shared_lock reading(mutex_);
+    return reinterpret_cast<void*>(guest - slots_under(guest, length).iova_offset);
+  }
+
+  void flush(uint64_t guest, size_t length) {
+    const Range wanted = guest_pages(guest, length);
+    const std::shared_lock reading(mutex_);
+    for (size_t i = first_ending_above(guest); i < count_ && slots_[i].begin < wanted.end; ++i)
+      unwrap(cache)->flush(on_host(wanted.intersection(slots_[i].range()), slots_[i].iova_offset),
+                           slots_[i].iova_offset);
+  }
+
+  void keep_shared(uint64_t guest) {
+    const std::shared_lock reading(mutex_);
+    const Slot& slot = slots_[slot_beginning_at(guest)];
+    unwrap(cache)->accept_promise(on_host(slot.range(), slot.iova_offset));
   }
 
   void add(uint64_t guest, void* host, size_t length) {
@@ -52,20 +62,25 @@ struct pindown_space {
       fail(EEXIST, "the slot overlaps the one at guest address 0x", std::hex, slots_[index].range().begin);
     }
     if (count_ == slots_.size()) fail(ENOSPC, "a space has ", slots_.size(), " slots at most");
+    ++changes_;
     for (size_t i = count_; i > index; --i) slots_[i].set(slots_[i - 1].range(), slots_[i - 1].iova_offset);
     slots_[index].set({guest, guest + length}, guest - pages.begin);
     count_ = count_ + 1;
+    ++changes_;
   }
 
-  void remove(uint64_t guest) {
+  // Returns the slot's range on the host, and its iova offset.
+  std::pair<Range, uint64_t> remove(uint64_t guest) {
     const std::lock_guard writing(mutex_);
-    const size_t index = first_ending_above(guest);
-    if (index == count_ || slots_[index].begin != guest)
-      fail(ENOENT, "no slot begins at guest address 0x", std::hex, guest);
+    const size_t index = slot_beginning_at(guest);
     const uint64_t iova_offset = slots_[index].iova_offset;
-    unwrap(cache)->flush(on_host(slots_[index].range(), iova_offset), iova_offset);
+    const Range host = on_host(slots_[index].range(), iova_offset);
+    unwrap(cache)->flush(host, iova_offset);
+    ++changes_;
     count_ = count_ - 1;
     for (size_t i = index; i < count_; ++i) slots_[i].set(slots_[i + 1].range(), slots_[i + 1].iova_offset);
+    ++changes_;
+    return {host, iova_offset};
   }
 
  private:
@@ -76,13 +91,49 @@ struct pindown_space {
       end = guest.end;
       iova_offset = guest_minus_host;
     }
-    Relaxed<uint64_t> begin;
-    Relaxed<uint64_t> end;
-    Relaxed<uint64_t> iova_offset;
+    // Sequentially consistent, as `changes_` is.
+    std::atomic<uint64_t> begin;
+    std::atomic<uint64_t> end;
+    std::atomic<uint64_t> iova_offset;
   };
 
   static Range on_host(Range guest, uint64_t iova_offset) {
     return {guest.begin - iova_offset, guest.end - iova_offset};
+  }
+
+  static Range guest_pages(uint64_t guest, size_t length) {
+    if (length == 0) fail(EINVAL, "the length is zero");
+    const Range pages = pages_of(guest, length);
+    if (pages.empty()) fail(EINVAL, length, " bytes at guest address 0x", std::hex, guest, " wrap around");
+    return pages;
+  }
+
+  // These two need the lock.
+  struct Slots {
+    uint64_t iova_offset;
+    Range on_host;
+    size_t count;
+  };
+  [[nodiscard]] Slots slots_under(uint64_t guest, size_t length) const {
+    const Range wanted = guest_pages(guest, length);
+    const size_t first = first_ending_above(guest);
+    size_t index = first;
+    for (uint64_t at = guest; at < wanted.end; at = slots_[index++].end) {
+      if (index == count_ || slots_[index].begin > at)
+        fail(EFAULT, "no slot has guest address 0x", std::hex, at);
+      if (slots_[index].iova_offset != slots_[first].iova_offset) {
+        fail(EXDEV, "the slots that meet at guest address 0x", std::hex, at,
+             " are not contiguous on the host");
+      }
+    }
+    const uint64_t iova_offset = slots_[first].iova_offset;
+    return {iova_offset, on_host({slots_[first].begin, slots_[index - 1].end}, iova_offset), index - first};
+  }
+  [[nodiscard]] size_t slot_beginning_at(uint64_t guest) const {
+    const size_t index = first_ending_above(guest);
+    if (index == count_ || slots_[index].begin != guest)
+      fail(ENOENT, "no slot begins at guest address 0x", std::hex, guest);
+    return index;
   }
 
   [[nodiscard]] size_t first_ending_above(uint64_t guest) const noexcept {
@@ -91,6 +142,7 @@ struct pindown_space {
            used.begin();
   }
 
+  std::atomic<unsigned> changes_ = 0;  // odd while slots move
   Relaxed<size_t> count_;
   std::array<Slot, PINDOWN_MAX_SLOTS> slots_;  // in order of guest address
   std::shared_mutex mutex_;  // shared for the whole of a miss, so that a removal finds every region
@@ -139,6 +191,38 @@ int pindown_space_acquire(pindown_space* space, uint64_t guest, size_t length, u
   }
   return c_boundary([&] {
     pindown_region*& result = result_slot(region);
-    result = checked(space).acquire(guest, length, access);
+    result = checked(space).acquire(guest, length, access, false);
   });
+}
+
+int pindown_space_acquire_exact(pindown_space* space, uint64_t guest, size_t length, unsigned access,
+                                pindown_region** region) {
+  return c_boundary([&] {
+    pindown_region*& result = result_slot(region);
+    result = checked(space).acquire(guest, length, access, true);
+  });
+}
+
+int pindown_space_drain_slot(pindown_space* space, uint64_t guest, void (*drained)(void*), void* context) {
+  return c_boundary([&] {
+    if (drained == nullptr) fail(EINVAL, "the callback is NULL");
+    DrainWaiters::Waiters waiter{{{}, 0, drained, context}};  // first, as nothing may fail after the removal
+    std::tie(waiter.front().range, waiter.front().iova_offset) = checked(space).remove(guest);
+    unwrap(space->cache)->add_waiters(waiter);
+  });
+}
+
+int pindown_space_keep_shared(pindown_space* space, uint64_t guest) {
+  return c_boundary([&] { checked(space).keep_shared(guest); });
+}
+
+int pindown_space_translate(pindown_space* space, uint64_t guest, size_t length, void** host) {
+  return c_boundary([&] {
+    void*& result = result_slot(host);
+    result = checked(space).translate(guest, length);
+  });
+}
+
+int pindown_space_flush(pindown_space* space, uint64_t guest, size_t length) {
+  return c_boundary([&] { checked(space).flush(guest, length); });
 }

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "check/child.hpp"
+#include "check/gpu.hpp"
 #include "check/page_changes.hpp"
 #include "tool/commands.hpp"
 #include "tool/output.hpp"
@@ -62,6 +63,23 @@ const char* word_for(const Outcome& outcome) {
   return outcome.verdict == Verdict::stale ? "stale" : outcome.verdict == Verdict::failed ? "failed" : "n/a";
 }
 
+// Returns how many faults it found.
+size_t check_gpu(Json& report, Json& left_out, Table& rows) try {
+  size_t faults = 0;
+  std::istringstream lines(check::ask_child(check::examine_gpu));
+  for (std::string question, answer; std::getline(lines, question) && std::getline(lines, answer);) {
+    report["gpu"][question] = answer;
+    rows.push_back({question, answer});
+    faults += answer.starts_with("STALE") || answer.starts_with("FAILED") ? 1 : 0;
+  }
+  if (rows.empty()) left_out["gpu"] = "there is no CUDA driver with a device";
+  return faults;
+} catch (const std::runtime_error& error) {
+  report["gpu"]["check"] = error.what();
+  rows.push_back({"GPU", std::string("FAILED: ") + error.what()});
+  return 1;
+}
+
 }  // namespace
 
 int check_freshness(const Arguments& arguments) {
@@ -71,12 +89,14 @@ int check_freshness(const Arguments& arguments) {
   Json report = new_report("check");
   report["pins"] = check::ask_child([] { return loopback::open()->name(); });
   Json left_out = Json::object();
-  const std::vector<Column> columns = columns_for(arguments, left_out);
+  const std::vector<Column> columns =
+      arguments.gpu ? std::vector<Column>() : columns_for(arguments, left_out);
   Table rows{{"change"}};
   Table notes;
   for (const Column& column : columns) rows[0].push_back(column.name);
   size_t faults = 0;
   for (const check::PageChange& change : check::page_changes()) {
+    if (columns.empty()) break;
     rows.push_back({change.name});
     for (const Column& column : columns) {
       const Outcome outcome = check::Trial::run(change.make, column.make);
@@ -90,15 +110,21 @@ int check_freshness(const Arguments& arguments) {
           {"result", word_for(outcome)}, {"blind_spot", known}, {"detail", outcome.detail}};
     }
   }
+  Table gpu;
+  if (arguments.monitors.empty()) faults += check_gpu(report, left_out, gpu);
+  if (arguments.gpu && gpu.empty()) throw std::runtime_error(left_out["gpu"]);
   report["left_out"] = left_out;
   report["faults"] = faults;
   if (arguments.json) {
     print_json(report);
   } else {
     std::cout << "Real pins through " << report["pins"].get<std::string>() << ".\n\n";
-    print_table(rows);
-    std::cout << "\nuncached: right, because such memory is not kept.  stale*: a documented blind spot.  "
-                 "n/a: not on this system.\n";
+    if (!columns.empty()) {
+      print_table(rows);
+      std::cout << "\nuncached: right, because such memory is not kept.  stale*: a documented blind spot.  "
+                   "n/a: not on this system.\n";
+    }
+    print_table(gpu);
     for (const auto& [name, why] : left_out.items()) notes.push_back({name + " was left out:", why});
     print_table(notes);
     std::cout << (faults == 0 ? "pindown has no fault here.\n"

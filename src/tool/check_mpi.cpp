@@ -105,7 +105,7 @@ Json settings_in_force() {
   return settings;
 }
 
-void print(const Json& report) {
+void print_comparison(const Json& report) {
   Table about{{"pindown", pindown_version()},
               {"kernel", report["kernel"]},
               {"MPI", report["stock"]["mpi"]},
@@ -184,7 +184,7 @@ int check_mpi(const Arguments& arguments) {
     worse = worse || verdict.starts_with("worse");
   }
   report["worse"] = worse;
-  arguments.json ? print_json(report) : print(report);
+  arguments.json ? print_json(report) : print_comparison(report);
   return worse ? kFindings : kFine;
 }
 

@@ -49,7 +49,8 @@ int main(int argc, char** argv) {
     sub->add_option("--mpicc", arguments.mpicc, "The compiler for that job")
         ->capture_default_str()
         ->needs(mpi);
-    sub->add_flag("--gpu", arguments.gpu, "Send from CUDA memory too, if your MPI can")->needs(mpi);
+    sub->add_flag("--gpu", arguments.gpu, "Check only the GPU; with --mpi, send from CUDA memory too")
+        ->excludes("--monitor");
     sub->footer("Give the launcher after the options:  pindown check --mpi -- mpirun -n 2");
     add("bench", "Measure what registration costs here, and when caching pays", bench, true);
     add("stat", "Sum a job's statistics, and say what to change", pindown::tool::stat, true)

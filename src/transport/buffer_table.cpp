@@ -109,13 +109,24 @@ int BufferTable::pin(iovec buffer, const char*& error_text) noexcept {
 void BufferTable::unpin(uint32_t slot) noexcept { return_slot(slot, empty_slot(slot) ? free_ : stranded_); }
 
 uint64_t BufferTable::still_pinned(bool wait) noexcept {
-  return backlog_ && getpid() == owner_ ? backlog_->still_pinned(wait) : 0;
+  if (getpid() != owner_) return 0;
+  uint64_t bytes = 0;
+  {
+    const std::lock_guard locked(mutex_);
+    retry_stranded();
+    for (const uint32_t slot : stranded_) bytes += pinned_bytes_[slot];
+  }
+  return bytes + (backlog_ ? backlog_->still_pinned(wait) : 0);
+}
+
+void BufferTable::retry_stranded() noexcept {
+  for (; !stranded_.empty() && empty_slot(stranded_.back()); stranded_.pop_back())
+    free_.push_back(stranded_.back());
 }
 
 std::optional<uint32_t> BufferTable::take_slot() noexcept {
   const std::lock_guard locked(mutex_);
-  for (; !stranded_.empty() && empty_slot(stranded_.back()); stranded_.pop_back())
-    free_.push_back(stranded_.back());
+  retry_stranded();
   if (free_.empty()) return std::nullopt;
   const uint32_t slot = free_.back();
   free_.pop_back();

@@ -26,7 +26,7 @@ class BufferTable {
   [[nodiscard]] io_uring* ring() const { return ring_; }
   [[nodiscard]] size_t slots() const { return pinned_bytes_.size(); }
   [[nodiscard]] bool serves_any_thread() const { return (ring_->flags & IORING_SETUP_SINGLE_ISSUER) == 0; }
-  [[nodiscard]] bool unpins_can_be_late() const { return backlog_.has_value(); }
+  [[nodiscard]] bool unpins_can_be_late() const { return backlog_.has_value() || !serves_any_thread(); }
 
   // Returns the slot, or a negative errno and perhaps a text.
   int pin(iovec buffer, const char*& error_text) noexcept;
@@ -36,6 +36,8 @@ class BufferTable {
 
  private:
   std::optional<uint32_t> take_slot() noexcept;
+  // It needs the lock.
+  void retry_stranded() noexcept;
   bool empty_slot(uint32_t slot) noexcept;
   void return_slot(uint32_t slot, std::vector<uint32_t>& to) noexcept;
   [[nodiscard]] bool may_have_requests() const noexcept;
@@ -52,7 +54,7 @@ class BufferTable {
 
   std::mutex mutex_;
   std::vector<uint32_t> free_;
-  std::vector<uint32_t> stranded_;  // their unpins failed, so the next pin tries them again
+  std::vector<uint32_t> stranded_;  // their unpins failed, so the issuer tries them again
 };
 
 }  // namespace pindown::detail

@@ -16,16 +16,18 @@ namespace {
 
 int pin_region(void* pd, const pindown_pin_request* request, void** handle, const char** error_text) {
   ibv_mr* mr = nullptr;
-  const int status = register_region(static_cast<ibv_pd*>(pd), request->addr, request->length, request->iova,
-                                     request->access, mr);
+  const int status = register_region(static_cast<ibv_pd*>(pd), *request, mr);
   *handle = mr;
+  if (status == -EOPNOTSUPP && request->dmabuf_fd >= 0) *error_text = "the device takes no dmabuf";
+  if (status == -EOPNOTSUPP && (request->access & IBV_ACCESS_ON_DEMAND) != 0)
+    *error_text = "the device may lack on-demand paging";
   if (status != -EAGAIN) return status;
   *error_text = "the cgroup's rdma.max or the device allows no more regions";
   return -ENOSPC;  // so that the cache evicts
 }
 
 int pin(void* pd, void* addr, size_t length, uint64_t iova, unsigned access, void** handle) {
-  const pindown_pin_request request{sizeof(request), addr, length, iova, access};
+  const pindown_pin_request request{sizeof(request), addr, length, iova, access, PINDOWN_MEMORY_HOST, 0, -1};
   const char* unused = nullptr;
   return pin_region(pd, &request, handle, &unused);
 }
@@ -41,15 +43,21 @@ void keys(void* /*pd*/, void* handle, uint32_t* lkey, uint32_t* rkey) {
 
 void pindown::detail::complete_if_verbs(pindown_backend& backend) noexcept {
   if (backend.pin == pin || backend.unpin == unpin) backend.flags |= PINDOWN_BACKEND_LOCKS_MEMORY;
-  if (backend.pin == pin && backend.pin_region == nullptr) backend.pin_region = pin_region;
+  if (backend.pin == pin && backend.pin_region == nullptr) {
+    backend.pin_region = pin_region;
+    backend.flags |= PINDOWN_BACKEND_TAKES_DMABUF;
+    backend.on_demand_modes |= backend.modes & IBV_ACCESS_ON_DEMAND;
+  }
   if (backend.unpin == unpin) backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;
 }
 
-int pindown::detail::register_region(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access,
-                                     ibv_mr*& mr) noexcept {
+int pindown::detail::register_region(ibv_pd* pd, const pindown_pin_request& request, ibv_mr*& mr) noexcept {
+  unsigned access = request.access;
   if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0) access |= IBV_ACCESS_LOCAL_WRITE;
   errno = 0;
-  mr = ibv_reg_mr_iova(pd, addr, length, iova, access);
+  mr = request.dmabuf_fd >= 0 ? ibv_reg_dmabuf_mr(pd, request.dmabuf_offset, request.length, request.iova,
+                                                  request.dmabuf_fd, static_cast<int>(access))
+                              : ibv_reg_mr_iova(pd, request.addr, request.length, request.iova, access);
   if (mr != nullptr) return 0;
   return errno != 0 ? -errno : -EIO;
 }
@@ -75,6 +83,7 @@ int pindown_verbs_backend(ibv_pd* pd, pindown_backend* backend) {
     verbs.keys = keys;
     verbs.why_not_keep = pindown_verbs_why_not_keep;
     verbs.max_regions = device.max_mr;
+    verbs.modes = IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
     write_sized(verbs, backend, "pindown_backend", offsetof(pindown_backend, keys));
   });
 }

@@ -22,8 +22,8 @@ struct Monitors {
 };
 // Never destroyed, as regions may be deregistered until the process ends.
 Monitors& monitors = *new Monitors;
-const int fork_handlers = pthread_atfork([] { monitors.mutex.lock(); }, [] { monitors.mutex.unlock(); },
-                                         [] { monitors.mutex.unlock(); });
+const int atfork_error = pthread_atfork([] { monitors.mutex.lock(); }, [] { monitors.mutex.unlock(); },
+                                        [] { monitors.mutex.unlock(); });
 
 WatchList* monitor_of(ibv_context* context) {
   const std::lock_guard locked(monitors.mutex);
@@ -37,7 +37,7 @@ int pindown_verbs_monitor_create(ibv_context* context, uint64_t* counter, const 
   return c_boundary([&] {
     pindown_monitor*& result = result_slot(monitor);
     require(context, "the context");
-    if (fork_handlers != 0) fail_errno(fork_handlers, "pthread_atfork");
+    if (atfork_error != 0) fail_errno(fork_handlers, "pthread_atfork");
     auto made = std::make_unique<WatchList>(counter, options);
     const std::lock_guard locked(monitors.mutex);
     if (monitors.find(context) != nullptr) fail(EBUSY, "the context has a monitor already");
@@ -59,7 +59,9 @@ int pindown_reg_mr(ibv_pd* pd, void* addr, size_t length, uint64_t hca_va, unsig
     check_iova(addr, length, hca_va);
     if ((flags & ~PINDOWN_REG_WATCH) != 0) fail(EINVAL, "unknown flags 0x", std::hex, flags);
     const auto pin = [&] {
-      if (const int status = register_region(pd, addr, length, hca_va, access, result)) {
+      const pindown_pin_request request{sizeof(request),     addr, length, hca_va, access,
+                                        PINDOWN_MEMORY_HOST, 0,    -1};
+      if (const int status = register_region(pd, request, result)) {
         fail_errno(-status, "cannot register ", length, " bytes at ", addr);
       }
       return reinterpret_cast<uintptr_t>(result);

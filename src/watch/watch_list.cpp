@@ -9,7 +9,8 @@ WatchList::WatchList(uint64_t* counter, const pindown_options* options) : counte
   require(counter, "the counter");
   if (reinterpret_cast<uintptr_t>(counter) % sizeof(uint64_t) != 0)
     fail(EINVAL, "the counter is not aligned");
-  subscription_ = subscribe(SubscriptionOptions::from(read_settings(options), counter));
+  subscription_ =
+      subscribe(SubscriptionOptions::from(read_settings(options, kMonitor | kKeepShared), counter));
 }
 
 WatchList::~WatchList() {

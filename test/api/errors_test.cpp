@@ -72,7 +72,7 @@ TEST_F(BadInput, StructsOfAnyVersionAreReadByTheirSize) {
   EXPECT_TRUE(refused(create(backend), EINVAL, "struct_size"));
 
   struct {
-    pindown_options known{sizeof(pindown_options) + sizeof(uint64_t), 0, 0, 0, 0, 0};
+    pindown_options known{sizeof(pindown_options) + sizeof(uint64_t), 0, 0, 0, 0, 0, 0, 0};
     uint64_t later = 0;
   } longer;
   EXPECT_EQ(create(mock.backend(), &longer.known), 0);
@@ -81,13 +81,14 @@ TEST_F(BadInput, StructsOfAnyVersionAreReadByTheirSize) {
 }
 
 TEST_F(BadInput, UnknownSettingsAreNamed) {
-  for (const auto& [name, value] :
-       {std::pair{"PINDOWN_MONITOR", "fast"}, {"PINDOWN_MAX_BYTES", "lots"}, {"PINDOWN_MAX_BYTE", "1G"}}) {
+  for (const auto& [name, value] : {std::pair{"PINDOWN_MONITOR", "fast"},
+                                    {"PINDOWN_MAX_BYTES", "lots"},
+                                    {"PINDOWN_SOFT_BUDGET", "maybe"}}) {
     setenv(name, value, 1);
     EXPECT_TRUE(refused(create(mock.backend()), EINVAL, name));
     unsetenv(name);
   }
-  const pindown_options options{sizeof(options), 99, 0, 0, 0, 0};
+  const pindown_options options{sizeof(options), 99, 0, 0, 0, 0, 0, 0};
   EXPECT_TRUE(refused(create(mock.backend(), &options), EINVAL, "monitor is 99"));
 }
 

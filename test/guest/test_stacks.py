@@ -4,8 +4,8 @@ import re
 import shlex
 
 from common import CONDA, PINDOWN, PROGRAMS, Case, mca
-from test_mpi import UCX_PML
 
+UCX_PML = mca(pml="ucx", osc="ucx,sm", pml_ucx_tls="any", pml_ucx_devices="any")
 RXM = {"FI_PROVIDER": "verbs;ofi_rxm", "FI_UNIVERSE_SIZE": 2}  # its queues are otherwise too long for Soft-RoCE
 OFI_MTL = mca(pml="cm", mtl="ofi", btl="self", osc="^ucx")
 OPEN_MPI_4 = ["mpirun", "--oversubscribe", "-n", 2]
@@ -32,6 +32,7 @@ class Stacks(Case):
         self.assertRegex("\n".join(report["ways"]), way)
         self.assertEqual([kind for kind, one in ours.items() if one["wrong"]], [])
         self.assertEqual([kind for kind, verdict in report["verdicts"].items() if "registers" in verdict], [])
+        self.assertEqual([ours[kind]["registrations"] <= 1 for kind in ("static", "window", "dev_shm")], [True] * 3)
         self.assertLessEqual(ours["discarded"]["registrations"], 14, "nothing hit")
         self.assertEqual(stock["discarded"]["wrong"] > 0, stock_is_stale)
         return report
@@ -43,7 +44,8 @@ class Stacks(Case):
 
 class EachWay(Stacks):
     def test_plugin_under_ucx_1_13_with_the_openib_btl_loadable(self):
-        self.check([*OPEN_MPI_4, *UCX_PML, *mca(btl="self,openib")], "UCX 1.13: plugin")
+        self.check([*OPEN_MPI_4, *UCX_PML, *mca(btl="self,openib", orte_execute_quiet=1)],
+                  , "UCX 1.13: plugin")
 
     def test_guard_under_ucx_1_22_with_a_gpu(self):
         env = {"LD_LIBRARY_PATH": f"{self.conda('ucx-1.22')['LD_LIBRARY_PATH']}:{PROGRAMS / 'cuda'}",

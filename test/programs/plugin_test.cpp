@@ -7,6 +7,7 @@
 #include "plugin/ompi/layout.hpp"
 #include "plugin/ucx/layout.hpp"
 #include "support/failing_new.hpp"
+#include "support/stand_in_gpu.hpp"
 #include "support/support.hpp"
 
 extern "C" ucs_status_t uct_md_mem_dereg_v2(uct_md_h md, const pindown::ucx::DeregParams* params);
@@ -218,12 +219,26 @@ TEST_F(OmpiPlugin, FillsInTheRegistrationAndHonoursRights) {
   EXPECT_FALSE(is_hit(1, MCA_RCACHE_FLAGS_SO_MEM));
 }
 
-TEST_F(OmpiPlugin, BypassPersistAndAcceleratorMemoryAreNotShared) {
+TEST_F(OmpiPlugin, BypassAndPersistAreNotShared) {
   is_hit(0);
-  for (const uint32_t flag : {uint32_t{MCA_RCACHE_FLAGS_CACHE_BYPASS}, uint32_t{MCA_RCACHE_FLAGS_PERSIST},
-                              ompi::kAcceleratorMemory}) {
+  for (const uint32_t flag : {uint32_t{MCA_RCACHE_FLAGS_CACHE_BYPASS}, uint32_t{MCA_RCACHE_FLAGS_PERSIST}}) {
     EXPECT_FALSE(is_hit(0, flag));
     EXPECT_EQ(live, 1);
+  }
+}
+
+TEST_F(OmpiPlugin, AcceleratorMemoryIsKeptUntilItIsFreed) {
+  const test::StandInGpu gpu;
+  for (int round = 0; round < 2; ++round) {
+    const std::span<char> buffer = gpu.allocate(4 * kPage);
+    for (int use = 0; use < 3; ++use) {
+      Registration* made = nullptr;
+      ASSERT_EQ(module->rcache_register(module, buffer.data(), kPage, ompi::kAcceleratorMemory, 0, &made),
+                OPAL_SUCCESS);
+      module->rcache_deregister(module, made);
+    }
+    EXPECT_EQ(std::pair(pins, live), std::pair(round + 1, 1));
+    gpu.free(buffer);
   }
 }
 

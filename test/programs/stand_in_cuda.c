@@ -98,6 +98,10 @@ int cuMemFree_v2(uintptr_t address) {
   const int result = stand_in_free(address);
   return result;
 }
+int cuMemFreeAsync(uintptr_t address) {
+  const int result = stand_in_free(address);
+  return result;
+}
 int cuMemAddressReserve(uintptr_t* address, size_t size) {
   *address = reserve(size);
   return SUCCESS;
@@ -214,6 +218,7 @@ GIVES(cuDeviceGet, int, 0)
 GIVES(cuCtxGetDevice, int, 0)
 GIVES(cuCtxGetCurrent, void*, CONTEXT)
 GIVES(cuDevicePrimaryCtxRetain, void*, CONTEXT)
+GIVES(cuDeviceGetDefaultMemPool, void*, CONTEXT)
 GIVES(cuStreamCreate, void*, CONTEXT)
 GIVES(cuEventCreate, void*, CONTEXT)
 GIVES(cuDeviceTotalMem_v2, size_t, (size_t)16 << 30)
@@ -240,7 +245,7 @@ __attribute__((alias("stand_in_success"))) int cuInit(void), cuCtxSetCurrent(voi
     cuCtxPushCurrent_v2(void), cuCtxPopCurrent_v2(void), cuDevicePrimaryCtxRelease_v2(void),
     cuEventDestroy_v2(void), cuEventQuery(void), cuEventRecord(void), cuStreamDestroy_v2(void),
     cuStreamSynchronize(void), cuMemHostRegister_v2(void), cuMemHostUnregister(void), cuMemCreate(void),
-    cuMemRelease(void), cuMemSetAccess(void), cuMemAddressFree(void);
+    cuMemRelease(void), cuMemSetAccess(void), cuMemAddressFree(void), cuMemPoolTrimTo(void);
 __attribute__((alias("stand_in_refusal"))) int cuMemRetainAllocationHandle(void),
     cuMemGetAllocationGranularity(void), cuIpcCloseMemHandle(void), cuIpcGetMemHandle(void),
     cuIpcOpenMemHandle_v2(void), cuMemExportToShareableHandle(void),

@@ -13,7 +13,7 @@ class WithParts : public testing::Test {
   static constexpr size_t kExpectedRegions = 100;
 
   explicit WithParts(uint64_t max_bytes = PINDOWN_UNLIMITED, uint32_t flags = 0)
-      : settings{sizeof(settings), 0, flags, max_bytes, PINDOWN_UNLIMITED, 1} {
+      : settings{sizeof(settings), 0, flags, max_bytes, PINDOWN_UNLIMITED, 1, PINDOWN_AUTO, 0} {
     ReferenceCounts::enrol_thread();
     lookup.changes().adopt(SubscriptionPtr(&changes));
     budget.join(process, evictor);
@@ -32,14 +32,13 @@ class WithParts : public testing::Test {
   // The region is held.
   Region& miss(Range range) {
     const Request request{transfer(range)};
-    Region& region = registrar.miss_unlocking(lock, request, registrar.spec_for(request), true);
+    Region& region = *registrar.miss_unlocking(lock, request, registrar.spec_for(request), true);
     lookup.extend_own_counters();
     return region;
   }
   void release(Region& region) {
     --region.locked_references;
-    if (region.state == State::retired) retirement.unpin_if_idle_unlocking(lock, region);
-    if (region.state == State::cached) evictor.after_release_unlocking(lock, region);
+    evictor.after_release_unlocking(lock, region);
   }
   Region& idle(Range range) {
     Region& region = miss(range);
@@ -69,7 +68,8 @@ class WithParts : public testing::Test {
   EvictionPolicy policy{lookup.references(), budget.configured().bytes};
   Retirement retirement{backend, pool, lookup, policy, budget, stats};
   Evictor evictor{mutex, backend, lookup, policy, budget, retirement, stats};
-  Registrar registrar{backend, false, pool, lookup, policy, budget, retirement, evictor, stats};
+  DeviceRegions devices{settings.max_device_bytes, lookup, retirement, evictor, stats};
+  Registrar registrar{backend, false, pool, lookup, policy, budget, retirement, evictor, devices, stats};
 };
 
 }  // namespace pindown::detail

@@ -193,13 +193,13 @@ class EvictorPart : public WithParts {
 
 TEST_F(EvictorPart, EvictsJustEnoughOrNothing) {
   for (size_t i = 0; i < 8; ++i) idle(pages(2 * i));
-  EXPECT_EQ(evictor.make_room_unlocking(lock, 9 * kPage), Evictor::Room::over_hard_limit);
-  EXPECT_EQ(evictor.make_room_unlocking(lock, 2 * kPage), Evictor::Room::enough);
+  EXPECT_EQ(evictor.make_room_unlocking(lock, {9 * kPage, 1}), Evictor::Room::over_hard_limit);
+  EXPECT_EQ(evictor.make_room_unlocking(lock, {2 * kPage, 1}), Evictor::Room::enough);
   EXPECT_EQ(stats.evictions, 2U);
 
   size_t held = 0;
   for (size_t i = 0; held < 3; ++i) held += lookup.hit_with_lock(transfer(pages(2 * i))) != nullptr ? 1 : 0;
-  EXPECT_EQ(evictor.make_room_unlocking(lock, 6 * kPage), Evictor::Room::over_hard_limit);
+  EXPECT_EQ(evictor.make_room_unlocking(lock, {6 * kPage, 1}), Evictor::Room::over_hard_limit);
   EXPECT_EQ(stats.evictions, 2U);
   EXPECT_EQ(policy.idle().regions, 3U);
 }
@@ -215,7 +215,7 @@ TEST_F(SoftEvictorPart, ReleaseOverTheLimitEndsTheRegionOnce) {
   ++released.locked_references;
   ASSERT_TRUE(evictor.evict_one_unlocking(lock));  // the hand finds the first one held
   miss(pages(20, 4));
-  budget.charge(kPage);  // as another thread's miss would
+  budget.charge({kPage, 1});  // as another thread's miss would
   release(released);
   budget.refund({kPage, 1});
   EXPECT_EQ(released.state, State::free);

@@ -13,6 +13,11 @@ TEST(Settings, SizesMayBeTypedInManyWays) {
     EXPECT_EQ(parse_limit("X", text, Unit::bytes), 512U << 20) << text;
   }
   EXPECT_EQ(parse_limit("X", "Unlimited ", Unit::count), PINDOWN_UNLIMITED);
+  EXPECT_EQ(parse_limit("X", "Inf", Unit::bytes), PINDOWN_UNLIMITED);
+  EXPECT_EQ(parse_limit("X", "1e9", Unit::bytes), 1'000'000'000U);
+  EXPECT_EQ(parse_limit("X", "1.5E3", Unit::count), 1500U);
+  EXPECT_EQ(parse_limit("X", "12.5 %", Unit::bytes, 800), 100U);
+  EXPECT_EQ(parse_monitor("X", "Off"), PINDOWN_MONITOR_NONE);
   EXPECT_EQ(parse_limit("X", "AUTO", Unit::count), PINDOWN_AUTO);
   EXPECT_EQ(parse_monitor("X", " Strict"), PINDOWN_MONITOR_STRICT);
   EXPECT_TRUE(parse_switch("X", "YES"));
@@ -20,9 +25,10 @@ TEST(Settings, SizesMayBeTypedInManyWays) {
 
 TEST(Settings, AmbiguousOrImpossibleSizesAreRefused) {
   for (const char* text :
-       {"0", "-1", "1.000", "1,000", "1e9", "0x10", "G", "5 5", "12Q", "nan", "99999999P", "50%"}) {
+       {"0", "-1", "1.000", "1,000", "1e", "0x10", "G", "5 5", "12Q", "nan", "99999999P", "50%"}) {
     EXPECT_THROW(parse_limit("X", text, Unit::bytes), Error) << text;
   }
+  EXPECT_THROW(parse_limit("X", "101%", Unit::bytes, 800), Error);
   EXPECT_THROW(parse_limit("X", "5MB", Unit::count), Error);
   EXPECT_THROW(parse_limit("X", std::string(1 << 20, '1'), Unit::bytes), Error);
 }
@@ -32,7 +38,7 @@ TEST(Settings, OptionsComeBeforeTheEnvironment) {
     setenv("PINDOWN_MAX_BYTES", "2GiB", 1);
     setenv("PINDOWN_MAX_REGIONS", "7", 1);
     setenv("PINDOWN_MONITOR", " ", 1);
-    const pindown_options options{sizeof(options), 0, 0, 0, 9, 0};
+    const pindown_options options{sizeof(options), 0, 0, 0, 9, 0, 0, 0};
     EXPECT_EQ(read_settings(&options).max_bytes, 2ULL << 30);
     EXPECT_EQ(read_settings(&options).max_regions, 9U);
     EXPECT_EQ(read_settings(&options).monitor, PINDOWN_MONITOR_AUTO);

@@ -22,11 +22,11 @@ struct Held : ibv_mr {
   pindown_region* region;
 };
 
-std::mutex mutex;
+std::mutex caches_mutex;
 auto& caches = *new std::map<ibv_pd*, pindown_cache*>;  // null for a domain whose cache could not be made
 
 pindown_cache* cache_of(ibv_pd* pd) noexcept try {
-  const std::lock_guard locked(mutex);
+  const std::lock_guard locked(caches_mutex);
   const auto [found, is_new] = caches.try_emplace(pd);
   pindown_backend backend{};
   backend.struct_size = sizeof(backend);
@@ -66,14 +66,14 @@ int deregister(ibv_mr* mr) noexcept {
 }
 
 int free_domain(ibv_pd* pd) noexcept {
-  std::unique_lock locked(mutex);
+  std::unique_lock locked(caches_mutex);
   const auto ended = caches.extract(pd);
   locked.unlock();
   if (ended) job::destroy_cache(ended.mapped());
   return ibv_dealloc_pd(pd);
 }
 
-const int fork_handler = pthread_atfork(nullptr, nullptr, [] { new (&mutex) std::mutex; });
+const int fork_handler = pthread_atfork(nullptr, nullptr, [] { new (&caches_mutex) std::mutex; });
 
 }  // namespace
 

@@ -12,6 +12,8 @@ inline const char* remedy_for(std::string_view reason) {
       {"shared", "Load the kernel module, or see PINDOWN_KEEP_SHARED in pindown(7)."},
       {"System V", "Load the kernel module, or see PINDOWN_KEEP_SHARED in pindown(7)."},
       {"inotify", "Raise fs.inotify.max_user_instances, or see PINDOWN_KEEP_SHARED in pindown(7)."},
+      {"budget for device", "Raise PINDOWN_MAX_DEVICE_BYTES."},
+      {"GPU's", "Send from plain device allocations, such as cudaMalloc's."},
       {"budget", "Raise PINDOWN_MAX_BYTES or ulimit -l."},
       {"ibv_fork_init", "Unset RDMAV_FORK_SAFE and IBV_FORK_SAFE, or under UCX set PINDOWN_UCX=guard."},
       {"userfaultfd", "Load the kernel module."},

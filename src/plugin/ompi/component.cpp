@@ -25,7 +25,7 @@ std::array<Parameter, 3> parameters{{
     {"max_regions", "PINDOWN_MAX_REGIONS",
      "Most regions to keep: a count, auto or unlimited (default: PINDOWN_MAX_REGIONS)"},
 }};
-pindown_options options;
+pindown_options given;
 bool stock_is_in_use = false;
 
 mca_base_component_t& self() { return mca_rcache_pindown_component.rcache_version; }
@@ -63,14 +63,14 @@ void move_to_head() {
 }
 
 int open_component() noexcept {
-  options = {sizeof(options), 0, 0, 0, 0, 0};
+  given = {};
+  given.struct_size = sizeof(given);
   for (const Parameter& parameter : parameters) {
-    if (parameter.value != nullptr &&
-        pindown_options_set(&options, parameter.setting, parameter.value) != 0) {
+    if (parameter.value != nullptr && pindown_options_set(&given, parameter.setting, parameter.value) != 0) {
       return keep_out(pindown_last_error());
     }
   }
-  if (const char* why = job::objection_to(options)) return keep_out(why);
+  if (const char* why = job::objection_to(given)) return keep_out(why);
   stock_is_in_use = false;
   take_name("grdma");
   move_to_head();
@@ -92,7 +92,7 @@ mca_rcache_base_module_t* create_stock(mca_rcache_base_resources_t* resources, c
 
 mca_rcache_base_module_t* create(mca_rcache_base_resources_t* resources) noexcept {
   if (job::fork_init_stands()) return create_stock(resources, "ibv_fork_init is in force");
-  mca_rcache_base_module_t* module = create_module(mca_rcache_pindown_component, *resources, options);
+  mca_rcache_base_module_t* module = create_module(mca_rcache_pindown_component, *resources, given);
   if (module == nullptr) return create_stock(resources, "ours could not be made");
   job::note_way(stack_name(), "component");
   return module;

@@ -16,8 +16,7 @@ namespace {
 // Open MPI's flags travel as the cache's modes, so they must be equal for a hit.
 constexpr int kFlagShift = 8;
 constexpr uint32_t kAllFlags = 0xffff;
-constexpr uint32_t kNeverShared =
-    MCA_RCACHE_FLAGS_CACHE_BYPASS | MCA_RCACHE_FLAGS_PERSIST | kAcceleratorMemory;
+constexpr uint32_t kNeverShared = MCA_RCACHE_FLAGS_CACHE_BYPASS | MCA_RCACHE_FLAGS_PERSIST;
 
 // Remote reading and writing have each other's bits in verbs, so this converts in both directions.
 unsigned swap_rights(unsigned rights) {

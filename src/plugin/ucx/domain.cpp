@@ -1,6 +1,7 @@
 #include "plugin/ucx/domain.hpp"
 
 #include <pindown/verbs.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
@@ -12,6 +13,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/range.hpp"
 #include "base/spin_lock.hpp"
 #include "plugin/job/job.hpp"
 #include "plugin/ucx/known_handles.hpp"
@@ -72,7 +74,8 @@ class Domain : MdOps {
       static_cast<Domain*>(self)->unpin(static_cast<Pin*>(handle));
     };
     backend.why_not_keep = pindown_verbs_why_not_keep;
-    backend.modes = kModes << kModeShift;
+    backend.modes = kModes << kModeShift | PINDOWN_ACCESS_ON_DEMAND;
+    backend.on_demand_modes = PINDOWN_ACCESS_ON_DEMAND;
     // UCX's own cache deregisters from its event thread.
     backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE | PINDOWN_BACKEND_LOCKS_MEMORY;
     cache_ = job::create_cache(backend);
@@ -121,11 +124,32 @@ class Domain : MdOps {
     return flags;
   }
 
+  unsigned access_for(unsigned flags) {
+    const bool on_demand = (flags & UCT_MD_MEM_FLAG_NONBLOCK) != 0 && nonblocking_pins_nothing();
+    return access_of(flags) | (on_demand ? PINDOWN_ACCESS_ON_DEMAND : 0);
+  }
+
+  // That depends on the device and on UCX's settings, so the first use tries it: a pin would bring a new page
+  // in.
+  [[gnu::noinline]] bool nonblocking_pins_nothing() {
+    if (const int known = pins_nothing_; known >= 0) return known != 0;
+    const size_t size = detail::page_size();
+    void* page = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void* handle = nullptr;
+    unsigned char resident = 1;
+    if (page != MAP_FAILED && pin(page, size, access_of(UCT_MD_MEM_FLAG_NONBLOCK), handle) == 0) {
+      mincore(page, size, &resident);
+      unpin(static_cast<Pin*>(handle));
+    }
+    if (page != MAP_FAILED) munmap(page, size);
+    return (pins_nothing_ = (resident & 1) == 0 ? 1 : 0) != 0;
+  }
+
   // What the cache cannot serve goes to the domain as it came, so that errors are the domain's own.
   ucs_status_t acquire(void* address, size_t length, uintptr_t how, void** memh) {
     const std::optional<unsigned> flags = job::pinning_for_a_cache ? std::nullopt : cacheable_flags(how);
     pindown_region* region = nullptr;
-    if (!flags || pindown_acquire(cache_, address, length, access_of(*flags), &region) != 0)
+    if (!flags || pindown_acquire(cache_, address, length, access_for(*flags), &region) != 0)
       return register_directly(address, length, how, memh,
                                (flags.value_or(0) & UCT_MD_MEM_FLAG_HIDE_ERRORS) != 0);
     Pin& pin = *static_cast<Pin*>(pindown_region_handle(region));
@@ -235,6 +259,7 @@ class Domain : MdOps {
   // UCX gives back only its own handle.
   boost::intrusive::multiset<Pin, boost::intrusive::key_of_value<NameOf>> pins_;
   KnownHandles known_;
+  std::atomic<int> pins_nothing_ = -1;  // not known yet
   Completions due_;
   std::atomic<bool> any_due_ = false;
 };
