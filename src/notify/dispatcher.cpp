@@ -111,7 +111,8 @@ const Refusal* Dispatcher::watch_mapping(EventQueue& queue, Range wanted, Allowe
   if (queue.needs_watches()) {
     if (!mappings_.room_for_a_watch()) return &kTooManyWatches;
     for (EventSource* source : queue.sources) {
-      const Refusal* refusal = source->watch(whole);
+      const Refusal* refusal =
+          source->watch(whole, mapping->backing != Backing::anonymous && !mapping->in_memory);
       if (refusal == &kWrongKind && mapping->backing == Backing::anonymous) return &kChanging;
       if (refusal == &kWrongKind && has_enough_without_watches(queue, *mapping, allowed)) continue;
       if (refusal != nullptr) return refusal;
@@ -223,7 +224,7 @@ void Dispatcher::watch_again(EventQueue& queue, Range discarded) noexcept {
   queue.watched.for_each_overlap(discarded, [&](Range piece) {
     piece = piece.intersection(discarded);
     const auto refuses = [&](EventSource* source) {
-      const Refusal* refusal = source->watch(piece);
+      const Refusal* refusal = source->watch(piece, false);
       return refusal != nullptr && refusal != &kWrongKind;  // which never had that source's watch
     };
     if (changing.overlaps(piece) || std::ranges::any_of(queue.sources, refuses))

@@ -25,7 +25,10 @@ class EventSource {
 
   // The rest runs under the dispatcher's lock, so it may not allocate or make a call that a hook sees.
 
-  [[nodiscard]] virtual const Refusal* watch(Range /*mapping*/) noexcept { return nullptr; }
+  // `of_a_disk` is for a mapping of any file that is not known to be in memory.
+  [[nodiscard]] virtual const Refusal* watch(Range /*mapping*/, bool /*of_a_disk*/) noexcept {
+    return nullptr;
+  }
   // Whether this source is enough for a mapping that another cannot watch.
   [[nodiscard]] virtual bool suffices_for(const Mapping& /*mapping*/, bool /*promised*/) const noexcept {
     return false;

@@ -25,6 +25,10 @@ bool is_anonymous_file(std::string_view name) noexcept {
   return name == "/dev/zero" || name == "/dev/zero (deleted)" || name == "/anon_hugepage (deleted)";
 }
 
+bool is_in_memory(std::string_view name) noexcept {
+  return is_anonymous_file(name) || name.starts_with("/dev/shm/") || name.starts_with("/memfd:");
+}
+
 Backing classify(bool shared, bool has_file, std::string_view name) noexcept {
   if (!has_file) return name.starts_with("[v") ? Backing::special : Backing::anonymous;
   if (is_anonymous_file(name)) return shared ? Backing::shared : Backing::anonymous;
@@ -51,6 +55,7 @@ std::optional<Mapping> parse_maps_line(std::string_view line) noexcept {
   mapping.protection = (permissions[0] == 'r' ? PROT_READ : 0) | (permissions[1] == 'w' ? PROT_WRITE : 0) |
                        (permissions[2] == 'x' ? PROT_EXEC : 0);
   mapping.backing = classify(permissions[3] != 'p', mapping.file != Mapping::File(), line);
+  mapping.in_memory = is_in_memory(line);
   return mapping;
 }
 

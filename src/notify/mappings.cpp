@@ -58,8 +58,10 @@ std::optional<Mapping> told_from_devices(std::optional<Mapping> mapping) {
   path[name.rfind('/')] = '\0';
   struct statfs system {};
   if (raw_syscall(SYS_statfs, path.data(), &system) == 0 &&
-      static_cast<uint32_t>(system.f_type) == HUGETLBFS_MAGIC)
+      static_cast<uint32_t>(system.f_type) == HUGETLBFS_MAGIC) {
     mapping->backing = Backing::shared;
+    mapping->in_memory = true;
+  }
   return mapping;
 }
 
@@ -113,7 +115,8 @@ long Mappings::query(uintptr_t address, Mapping& found) noexcept {
            classify((query.permissions & kIsShared) != 0, file != Mapping::File(), text),
            static_cast<int>(query.permissions & kProtection),
            file,
-           query.offset};
+           query.offset,
+           is_in_memory(text)};
   return 0;
 }
 

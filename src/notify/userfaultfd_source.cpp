@@ -53,8 +53,10 @@ void UserfaultfdSource::close_descriptors() noexcept {
   eventfd_ = Descriptor();
 }
 
-const Refusal* UserfaultfdSource::watch(Range mapping) noexcept {
-  const long result = running_ ? watched_.watch(mapping) : -EBADF;
+const Refusal* UserfaultfdSource::watch(Range mapping, bool of_a_disk) noexcept {
+  const long result = !running_   ? -EBADF
+                      : of_a_disk ? watched_.watch_for_good(mapping)
+                                  : watched_.watch(mapping);
   if (result == 0) return nullptr;
   if (result == -EINVAL || result == -EPERM) return &kWrongKind;
   if (result == -EBADF) return &kMonitorLost;
@@ -77,7 +79,7 @@ void UserfaultfdSource::await_counted_changes() const noexcept {
 }
 
 void UserfaultfdSource::await_unmap_of(Range range) const noexcept {
-  if (watched_.overlap(range)) std::ignore = await_events();
+  if (watched_.overlap(range) || watched_.overlap_for_good(range)) std::ignore = await_events();
 }
 
 bool UserfaultfdSource::await_events() const noexcept {

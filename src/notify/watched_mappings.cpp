@@ -4,8 +4,12 @@ namespace pindown::detail {
 
 long WatchedMappings::watch(Range range) noexcept {
   const long result = userfaultfd_.watch(range);
-  if (result == 0) ranges_.add(range);
+  if (result == 0 && !for_good_.overlaps(range)) ranges_.add(range);
   return result;
+}
+
+long WatchedMappings::watch_for_good(Range range) noexcept {
+  return ranges_.erase(range) && for_good_.add(range) ? userfaultfd_.watch(range) : -ENOMEM;
 }
 
 void WatchedMappings::unwatch(Range range) noexcept {
@@ -44,8 +48,16 @@ void WatchedMappings::join(Range range, Mappings& mappings, const InFlight& in_f
 }
 
 void WatchedMappings::note(const Change& change) noexcept {
-  if (change.effect == Effect::unmap) ranges_.erase(change.range);
-  if (change.effect == Effect::arrive) ranges_.add(change.range);
+  if (change.effect == Effect::unmap) {
+    any_for_good_gone_ = any_for_good_gone_ || for_good_.overlaps(change.range);
+    ranges_.erase(change.range);
+    for_good_.erase(change.range);
+  }
+  if (change.effect != Effect::arrive) return;
+  // The inbox keeps no order, so an arrival may be told before its departure.
+  const bool may_be_for_good = any_for_good_gone_ || !for_good_.empty();
+  if (may_be_for_good) ranges_.erase_at_least(change.range);
+  (may_be_for_good ? for_good_ : ranges_).add(change.range);
 }
 
 }  // namespace pindown::detail

@@ -21,6 +21,10 @@ class WatchedMappings {
 
   // Returns the kernel's result.
   long watch(Range range) noexcept;
+  // For a mapping of a file on disk, or of a System V segment. Its watch ends only with the mapping or with
+  // the userfaultfd. Ending it by request can crash Linux 6.12, where the mapping lies above a like one and
+  // its file system cannot join the two.
+  long watch_for_good(Range range) noexcept;
   void unwatch(Range range) noexcept;
   // Watches the anonymous mappings in the range, and on either side of it, that touch watched memory.
   void join(Range range, Mappings& mappings, const InFlight& in_flight) noexcept;
@@ -35,6 +39,8 @@ class WatchedMappings {
   }
   [[nodiscard]] bool overlap(Range range) const noexcept { return ranges_.overlaps(range); }
 
+  [[nodiscard]] bool overlap_for_good(Range range) const noexcept { return for_good_.overlaps(range); }
+
  private:
   Range watch_mapping(Range likely, Mappings& mappings, const InFlight& in_flight) noexcept;
 
@@ -42,6 +48,8 @@ class WatchedMappings {
   Arena arena_;
   Pool<RangeSet::Piece> pieces_{arena_};
   RangeSet ranges_{pieces_};
+  RangeSet for_good_{pieces_};  // never among `ranges_`
+  bool any_for_good_gone_ = false;
 };
 
 }  // namespace pindown::detail
