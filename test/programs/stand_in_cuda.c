@@ -57,8 +57,9 @@ static struct allocation* allocate(uintptr_t address, size_t size) {
   if (address == 0) address = addresses + (made - allocations) * (size_t)SPACING;
   const int file = memfd_create("device", MFD_CLOEXEC);
   if (ftruncate(file, (off_t)(size + 0xffff) & ~0xffff) != 0) abort();
+  if (last_id == 0 || getenv("STAND_IN_REUSES_IDS") == NULL) ++last_id;
   *made = (struct allocation){
-      address, size, ++last_id, file, mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0), 0, 0, 0};
+      address, size, last_id, file, mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0), 0, 0, 0};
   pthread_mutex_unlock(&mutex);
   return made;
 }

@@ -13,6 +13,20 @@ class Manual(Case):
             compiler = ["gcc", "-xc"] if language == "c" else ["g++", "-std=c++20", "-xc++"]
             self.call(*compiler, *STRICTLY, f"-I{ROOT}/include", "-", input=code)
 
+    def test_risky_acquires_give_a_warning(self):
+        code = """#include <pindown/pindown.hpp>
+            void f(pindown::Cache& cache, std::vector<int> numbers, std::vector<std::string> names) {
+              auto fine = cache.acquire(numbers, {});
+              fine = cache.acquire(std::span(numbers).first(1), {});
+              fine = cache.acquire(std::string_view("text"), {});
+              fine = cache.acquire(pindown::Bytes(numbers), {});
+              auto temporary = cache.acquire(std::string("text"), {});
+              auto pointers = cache.acquire(names, {});
+            }"""
+        said = self.call("g++", "-std=c++20", "-fsyntax-only", f"-I{ROOT}/include", "-xc++", "-", input=code).stderr
+        self.assertEqual(re.findall(r"<stdin>:(\d+):.*warning.*(temporary|trivially)", said),
+                         [("7", "temporary"), ("8", "trivially")])
+
     def test_recipe_for_the_monitor_is_right_with_two_threads(self):
         recipe = re.search(r"^```c\n(.*?)^```", (ROOT / "docs/monitor.md").read_text(), re.M | re.S)[1]
         self.call("gcc", f"-I{ROOT}/include", "-xc", "-", ROOT / "test/programs/recipe_threads.c", f"-L{BUILD}/lib",

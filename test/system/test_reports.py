@@ -33,6 +33,14 @@ class Reports(Case):
         self.assertEqual((raw["hooks"]["blind_spot"], check["faults"]), (True, 0))
         self.assertIn("give auto", self.call(PINDOWN, "check", "--monitor", "fast", status=2).stderr)
 
+    def test_check_tries_a_gpu_where_there_is_a_driver(self):
+        answers = self.report("check", "--gpu", env={"LD_LIBRARY_PATH": PROGRAMS / "cuda"})["gpu"]
+        self.assertEqual([answers["a free, and a new allocation there"], answers["a new chunk at a reserved address"]],
+                         ["fresh, by registrations"] * 2)
+        done = self.call(PINDOWN, "check", "--gpu", env={"LD_LIBRARY_PATH": PROGRAMS / "cuda", "STAND_IN_REUSES_IDS": 1},
+                         status=1)
+        self.assertRegex(done.stdout, r"reserved address +STALE")
+
     def test_check_fails_when_a_promise_to_leave_shared_memory_alone_is_broken(self):
         done = self.call(PINDOWN, "check", "--monitor", "Hybrid", env={"PINDOWN_KEEP_SHARED": "yes"}, status=1)
         self.assertRegex(done.stdout, r"hole_punch +stale\n")

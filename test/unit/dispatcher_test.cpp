@@ -14,7 +14,9 @@ using test::Pages;
 
 struct RecordingSource final : EventSource {
   [[nodiscard]] bool needs_watches() const noexcept override { return true; }
-  const Refusal* watch(Range mapping) noexcept override { return watched = mapping, refusal; }
+  const Refusal* watch(Range mapping, bool /*of_a_disk*/) noexcept override {
+    return watched = mapping, refusal;
+  }
   void unwatch(Range mapping) noexcept override { unwatched = mapping; }
 
   Range watched;
