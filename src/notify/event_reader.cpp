@@ -4,6 +4,8 @@
 
 #include <climits>
 
+#include "base/error.hpp"
+
 namespace pindown::detail {
 namespace {
 
@@ -22,6 +24,12 @@ EventReader::EventReader(Dispatcher& dispatcher, const Userfaultfd& userfaultfd,
   for (Backoff backoff; !started_;) backoff.pause();
 }
 
+int EventReader::number_if_open(const Descriptor& file) {
+  const int number = file.get();
+  if (number < 0) fail(EBADF, "the program closed the monitor's descriptor as it started");
+  return number;
+}
+
 void EventReader::run() noexcept {
   own_table_ = leave_shared_table();
   started_ = true;
@@ -38,7 +46,7 @@ bool EventReader::leave_shared_table() const noexcept {
   constexpr long kCloseRange = 436;  // on every architecture
   constexpr unsigned kUnshare = 2;
   const auto [low, high] = std::minmax(events_number_, eventfd_number_);
-  if (low < 0 || raw_syscall(kCloseRange, high + 1, UINT_MAX, kUnshare) != 0) return false;
+  if (raw_syscall(kCloseRange, high + 1, UINT_MAX, kUnshare) != 0) return false;
   if (low > 0) raw_syscall(kCloseRange, 0, low - 1, 0);
   if (high > low + 1) raw_syscall(kCloseRange, low + 1, high - 1, 0);
   return true;

@@ -22,6 +22,7 @@ class EventReader {
               std::atomic<unsigned>& reads);
 
  private:
+  static int number_if_open(const Descriptor& file);
   void run() noexcept;
   bool leave_shared_table() const noexcept;
   [[nodiscard]] int number_of(const Descriptor& file, int at_start) const noexcept;
@@ -31,8 +32,8 @@ class EventReader {
   Dispatcher& dispatcher_;
   const Descriptor& events_;
   const Descriptor& eventfd_;
-  const int events_number_ = events_.get();
-  const int eventfd_number_ = eventfd_.get();
+  const int events_number_ = number_if_open(events_);
+  const int eventfd_number_ = number_if_open(eventfd_);
   const Range probe_page_;
   std::atomic<unsigned>& reads_;
 

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include "base/backoff.hpp"
 #include "base/error.hpp"
 
 namespace pindown::detail {
@@ -46,7 +47,9 @@ void Userfaultfd::open() {
 }
 
 void Userfaultfd::close() noexcept {
-  if (void* page = probe_page_.exchange(nullptr)) raw_syscall(SYS_munmap, page, page_size());
+  void* page = probe_page_.exchange(nullptr);
+  for (Backoff backoff; page != nullptr && raw_syscall(SYS_munmap, page, page_size()) == -ENOMEM;)
+    backoff.pause();
   close_descriptor();
 }
 

@@ -5,7 +5,8 @@ from common import PROGRAMS, Case
 
 VICTIM = PROGRAMS / "fault_victim"
 # The first two mark the library's calls. The rest return no errno, or glibc ends the process if they do.
-SPARED = {"getppid", "getpgid", "getpid", "brk", "futex", "rt_sigprocmask", "rt_sigaction", "sched_yield", "nanosleep"}
+SPARED = {"getppid", "getpgid", "getpid", "brk", "futex", "rt_sigprocmask", "rt_sigaction", "sched_yield", "nanosleep",
+          "gettid"}
 
 
 class Faults(Case):
@@ -23,10 +24,10 @@ class Faults(Case):
             name = line.split("(")[0]
             seen[name] += 1
             inside = name == "getppid" or (inside and name != "getpgid")
-            if inside and name not in SPARED:
+            if inside and name not in SPARED and "F_GETSIG" not in line:  # that fails only on a closed descriptor
                 calls.append((name, seen[name]))
         self.assertGreater(len(calls), 100)
         for name, nth in calls:
             with self.subTest(call=name, nth=nth):
                 self.call("strace", "-o", log, "-e", f"trace={name}", "-e", f"inject={name}:error=ENOMEM:when={nth}",
-                          VICTIM)
+                          VICTIM, timeout=30)

@@ -52,7 +52,8 @@ class Install(Case):
             shutil.copy(self.call("pkg-config", "--path", name).stdout.strip(), self.folder)
         done = self.call("cmake", "-S", ROOT, "-B", self.folder / "build", "-DBUILD_TESTING=OFF",
                          env={"PKG_CONFIG_LIBDIR": self.folder})
-        self.assertEqual(re.findall(r"leaving out (?:the )?(\w+)", done.stdout), ["PMIx", "UCX", "Open"])
+        self.assertEqual(re.findall(r"leaving out (?:the )?(\w+)", done.stdout),
+                         ["PMIx", "UCX", "libfabric", "Open"])
 
     def test_each_header_compiles_alone(self):
         include = self.moved_tree() / "include"
