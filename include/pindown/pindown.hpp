@@ -11,7 +11,6 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
-#include <ranges>
 #include <span>
 #include <string>
 #include <system_error>
@@ -101,9 +100,10 @@ concept Spannable = requires(const T& range) {
 template <typename T>
 concept OfPlainElements =
     std::is_trivially_copyable_v<typename decltype(std::span(std::declval<const T&>()))::value_type>;
+// A view's elements stay writable when the view is const, and a container's do not.
 template <typename T>
-concept OwnsItsElements = !std::ranges::borrowed_range<T> && !std::ranges::view<T> &&
-                          !std::is_base_of_v<std::span<const std::byte>, T>;
+concept OwnsItsElements =
+    !std::is_same_v<decltype(std::data(std::declval<T&>())), decltype(std::data(std::declval<const T&>()))>;
 
 inline Stats stats_of(pindown_cache* cache) {
   auto stats = sized<Stats>();

@@ -37,7 +37,7 @@ int pindown_verbs_monitor_create(ibv_context* context, uint64_t* counter, const 
   return c_boundary([&] {
     pindown_monitor*& result = result_slot(monitor);
     require(context, "the context");
-    if (atfork_error != 0) fail_errno(fork_handlers, "pthread_atfork");
+    if (atfork_error != 0) fail_errno(atfork_error, "pthread_atfork");
     auto made = std::make_unique<WatchList>(counter, options);
     const std::lock_guard locked(monitors.mutex);
     if (monitors.find(context) != nullptr) fail(EBUSY, "the context has a monitor already");

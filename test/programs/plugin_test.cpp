@@ -69,8 +69,8 @@ TEST_F(UcxPlugin, FlagsAndRightsArePartOfAHit) {
 
 // The `self` domain brings no page in, as one with on-demand paging would not.
 TEST_F(UcxPlugin, NonblockingRegistrationThatPinsNothingIsNotCharged) {
-  EXPECT_FALSE(is_hit(UCT_MD_MEM_FLAG_NONBLOCK));
-  EXPECT_TRUE(is_hit(UCT_MD_MEM_FLAG_NONBLOCK));
+  EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_RMA | UCT_MD_MEM_FLAG_NONBLOCK));
+  EXPECT_TRUE(is_hit(UCT_MD_MEM_ACCESS_RMA | UCT_MD_MEM_FLAG_NONBLOCK));
   EXPECT_EQ(std::pair(totals().regions, totals().bytes), std::pair(uint64_t{1}, uint64_t{0}));
 }
 
