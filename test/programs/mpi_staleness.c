@@ -158,16 +158,11 @@ static void scene_many(void) {
 static const struct {
   const char* name;
   void (*play)(void);
-} scenes[] = {{"discard", scene_discard},
-              {"threads", scene_threads},
-              {"steady", scene_steady},
-              {"read_only", scene_read_only},
-              {"free", scene_free},
-              {"munmap", scene_munmap},
-              {"windows", scene_windows},
-              {"collectives", scene_collectives},
-              {"children", scene_children},
-              {"many", scene_many}};
+} scenes[] = {{"discard", scene_discard},   {"threads", scene_threads},
+              {"steady", scene_steady},     {"read_only", scene_read_only},
+              {"free", scene_free},         {"munmap", scene_munmap},
+              {"windows", scene_windows},   {"collectives", scene_collectives},
+              {"children", scene_children}, {"many", scene_many}};
 
 int main(int argc, char** argv) {
   int wanted = MPI_THREAD_SINGLE;
