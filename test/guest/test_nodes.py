@@ -83,7 +83,8 @@ class TwoNodes(Case):
 
     def mpirun(self, launcher, stats, flags, **env):
         exported = [word for name in [*os.environ, *env] if name.startswith(("UCX_", "LD_")) for word in ("-x", name)]
-        command = [launcher, "--host", "node1,node2", *exported, *flags, *UCX_PML, *mca(btl="self"), STALENESS, "discard"]
+        command = [launcher, "--host", "node1,node2", *exported, *flags, *UCX_PML, *mca(btl="self"), STALENESS,
+                   "discard"]
         self.assert_served(f'eval "$({PINDOWN} env --stats {stats})" && {shlex.join(map(str, command))}', stats,
                            PINDOWN_MAX_BYTES="64M", **env)
 

@@ -45,7 +45,7 @@ class Stacks(Case):
 class EachWay(Stacks):
     def test_plugin_under_ucx_1_13_with_the_openib_btl_loadable(self):
         self.check([*OPEN_MPI_4, *UCX_PML, *mca(btl="self,openib", orte_execute_quiet=1)],
-                  , "UCX 1.13: plugin")
+                   "UCX 1.13: plugin")
 
     def test_guard_under_ucx_1_22_with_a_gpu(self):
         env = {"LD_LIBRARY_PATH": f"{self.conda('ucx-1.22')['LD_LIBRARY_PATH']}:{PROGRAMS / 'cuda'}",

@@ -19,7 +19,8 @@ class Launcher(Case):
     def test_adds_to_the_users_lists_once_and_keeps_their_choices(self):
         chosen = {"LD_PRELOAD": "libm.so.6", "OMPI_MCA_mca_base_component_path": "/site", "OMPI_MCA_rcache": "grdma"}
         done = self.call(PINDOWN, "run", PINDOWN, "run", "printenv", *chosen, env=chosen)
-        self.assertEqual(done.stdout.splitlines(), [f"libm.so.6:{BUILD}/lib/pindown/libpindown-preload.so", "/site", "grdma"])
+        self.assertEqual(done.stdout.splitlines(), [f"libm.so.6:{BUILD}/lib/pindown/libpindown-preload.so", "/site",
+                                                    "grdma"])
         self.assertIn("keeping your OMPI_MCA_rcache=grdma", done.stderr)
         self.assertEqual(self.call(PINDOWN, "run", "true", env={"OMPI_MCA_rcache": "^gpusm"}).stderr, "")
 
@@ -31,7 +32,8 @@ class Launcher(Case):
     def test_agent_takes_the_settings_that_open_mpi_forwards(self):
         made = json.loads(self.call(PINDOWN, "env", "--json", env={"PINDOWN_MAX_BYTES": "1G"}).stdout)["variables"]
         forwarded = {name: value for name, value in made.items() if name.startswith("OMPI_")}
-        done = self.call(*made["OMPI_MCA_orte_fork_agent"].split(), "printenv", "PINDOWN_MAX_BYTES", "LD_PRELOAD", env=forwarded)
+        done = self.call(*made["OMPI_MCA_orte_fork_agent"].split(), "printenv", "PINDOWN_MAX_BYTES", "LD_PRELOAD",
+                         env=forwarded)
         self.assertEqual(done.stdout.splitlines(), ["1G", made["LD_PRELOAD"]])
 
     def test_names_what_is_wrong_before_the_job_starts(self):

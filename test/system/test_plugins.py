@@ -23,7 +23,8 @@ class Plugins(Case):
         self.assertIn("rcache_pindown_max_bytes", listing)
 
     def test_guards_contracts_and_its_two_races(self):
-        done = self.call(PINDOWN, "run", "--stats", self.folder, PROGRAMS / "guard_tests", env={"PINDOWN_UCX": " Guard"})
+        done = self.call(PINDOWN, "run", "--stats", self.folder, PROGRAMS / "guard_tests",
+                         env={"PINDOWN_UCX": " Guard"})
         self.assertEqual(done.stderr, "")
         stats = json.loads(next(self.folder.iterdir()).read_text())
         self.assertEqual((stats["hits"] > 5, stats["regions"], stats["stacks"][0]["way"]), (True, 0, "guard"))
@@ -32,7 +33,8 @@ class Plugins(Case):
     def ucp_map(self, *prefix, **env):
         """Has UCP map memory. Returns what we said, whether its own cache was on, the way, and whether we counted."""
         stats = self.folder / f"stats-{next(RUNS)}"
-        done = self.call(*prefix or [PINDOWN, "run", "--stats", stats], CONDA / "ucx-1.22/bin/ucx_info", "-u", "r", "-m",
+        done = self.call(*prefix or [PINDOWN, "run", "--stats", stats], CONDA / "ucx-1.22/bin/ucx_info", "-u", "r",
+                         "-m",
                          "1M", env={**ALONE, **self.conda("ucx-1.22"), "UCX_LOG_LEVEL": "debug", "PINDOWN_STATS": stats,
                                     **env})
         [stats] = [json.loads(file.read_text()) for file in stats.iterdir()]
@@ -58,9 +60,11 @@ class Plugins(Case):
                 self.assertEqual(rest, [True, "stock", False])
 
     def test_rank_and_local_size_come_from_each_launcher(self):
-        slurm = {"SLURM_PROCID": 9, "SLURM_STEP_NUM_TASKS": 11, "SLURM_STEP_TASKS_PER_NODE": "4(x2),3", "SLURM_NODEID": 2}
+        slurm = {"SLURM_PROCID": 9, "SLURM_STEP_NUM_TASKS": 11, "SLURM_STEP_TASKS_PER_NODE": "4(x2),3",
+                 "SLURM_NODEID": 2}
         hydra = {"PMI_RANK": 5, "PMI_SIZE": 8, "MPI_LOCALNRANKS": 2}
-        for env, place in [(slurm, [9, 11, 3]), ({**slurm, "SLURM_NODEID": 1}, [9, 11, 4]), ({**slurm, **hydra}, [5, 8, 2]),
+        for env, place in [(slurm, [9, 11, 3]), ({**slurm, "SLURM_NODEID": 1}, [9, 11, 4]), ({**slurm, **hydra}, [5, 8,
+                                                                                                                  2]),
                            ({"PALS_RANKID": 7, "PALS_LOCAL_SIZE": 4}, [7, None, 4]),
                            ({**slurm, "SLURM_STEP_TASKS_PER_NODE": "x"}, [9, 11, 1])]:
             with self.subTest(env):
@@ -73,7 +77,8 @@ class Plugins(Case):
 
     def test_open_mpis_parameter_file_stands(self):
         (self.folder / ".openmpi").mkdir()
-        for line, way in (("rcache = grdma", []), (f"mca_base_component_path = SYSTEM_DEFAULT:{self.folder}", ["component"])):
+        for line, way in (("rcache = grdma", []), (f"mca_base_component_path = SYSTEM_DEFAULT:{self.folder}",
+                                                   ["component"])):
             with self.subTest(line):
                 (self.folder / ".openmpi/mca-params.conf").write_text(f"{line}\nmpi_leave_pinned = 1\n")
                 done, ranks = self.mpi(OVER_OFI, PROGRAMS / "mpi_staleness", "munmap", env={"HOME": self.folder})

@@ -37,7 +37,8 @@ class Reports(Case):
         answers = self.report("check", "--gpu", env={"LD_LIBRARY_PATH": PROGRAMS / "cuda"})["gpu"]
         self.assertEqual([answers["a free, and a new allocation there"], answers["a new chunk at a reserved address"]],
                          ["fresh, by registrations"] * 2)
-        done = self.call(PINDOWN, "check", "--gpu", env={"LD_LIBRARY_PATH": PROGRAMS / "cuda", "STAND_IN_REUSES_IDS": 1},
+        done = self.call(PINDOWN, "check", "--gpu", env={"LD_LIBRARY_PATH": PROGRAMS / "cuda",
+                                                         "STAND_IN_REUSES_IDS": 1},
                          status=1)
         self.assertRegex(done.stdout, r"reserved address +STALE")
 
