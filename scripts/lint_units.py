@@ -12,7 +12,7 @@ from pathlib import Path
 def main() -> None:
     build, folder = (Path(word).resolve() for word in sys.argv[1:3])
     seen: set[str] = set()
-    entries = []
+    entries: list[dict[str, str]] = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
         compiled = Path(entry["file"])
         joined = compiled.is_relative_to(build)

@@ -3,6 +3,7 @@
 #define PINDOWN_PLUGIN_FORK_SAFETY_H
 
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -10,8 +11,11 @@
 static inline bool is_switched_on(const char* variable) {
   const char* const on[] = {"1", "y", "yes", "on", "true", "enabled"};
   const char* value = getenv(variable);
-  for (size_t i = 0; value && i < sizeof(on) / sizeof(on[0]); ++i) {
-    if (strcasecmp(value, on[i]) == 0) return true;
+  char word[16];
+  char more = 0;
+  if (!value || sscanf(value, "%15s %c", word, &more) != 1) return false;
+  for (size_t i = 0; i < sizeof(on) / sizeof(on[0]); ++i) {
+    if (strcasecmp(word, on[i]) == 0) return true;
   }
   return false;
 }

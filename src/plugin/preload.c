@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,14 +48,40 @@ static void* in_plugin(struct plugin* plugin, const char* name) {
 #define OURS(plugin, name) ((__typeof__(name)*)in_plugin(&(plugin), #name))
 #define CALLER __builtin_return_address(0)
 
+/* Null unless the loaded library has the function, or its dependencies do. */
+static void* function_in(const char* path, const char* name) {
+  void* library = path[0] != '\0' ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  void* function = library != NULL ? dlsym(library, name) : NULL;
+  if (library != NULL) dlclose(library);
+  Dl_info found;
+  Dl_info self;
+  return function != NULL && dladdr(function, &found) != 0 && dladdr(folder, &self) != 0 &&
+                 found.dli_fbase != self.dli_fbase
+             ? function
+             : NULL;
+}
+
+struct nth_object {
+  size_t before;
+  char path[PATH_MAX];
+};
+static int copy_path(struct dl_phdr_info* object, size_t size, void* wanted) {
+  (void)size;
+  struct nth_object* nth = wanted;
+  return nth->before-- == 0 && snprintf(nth->path, sizeof(nth->path), "%s", object->dlpi_name) >= 0;
+}
+
 /* The function that the caller would have reached without us. After dlopen(RTLD_LOCAL) only the caller's
- * own dependencies have it. */
+ * own dependencies have it. A tail call hides the caller, and then any library that has it must do. */
 static void* real_function(const char* name, const void* caller) {
   void* function = dlsym(RTLD_NEXT, name);
   Dl_info object;
-  if (function != NULL || dladdr(caller, &object) == 0) return function;
-  void* library = dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  return library != NULL ? dlsym(library, name) : NULL;
+  if (function == NULL && dladdr(caller, &object) != 0) function = function_in(object.dli_fname, name);
+  struct nth_object nth;
+  for (size_t index = 0; function == NULL && (nth.before = index, dl_iterate_phdr(copy_path, &nth) != 0);
+       ++index)
+    function = function_in(nth.path, name);
+  return function;
 }
 
 PINDOWN_EXPORT signed char ucp_init_version(unsigned major, unsigned minor, const void* params,
@@ -160,7 +187,26 @@ PINDOWN_EXPORT const char* __asan_default_options(void) { return "verify_asan_li
 
 static bool library_is_loaded(void) { return dlopen("libpindown.so.0", RTLD_LAZY | RTLD_NOLOAD) != NULL; }
 
+/* Open MPI passes only its own variables to other nodes. So in its launcher, each of ours gets a copy under
+ * such a name, which `pindown run --agent` takes back. */
+static void forward_settings(void) {
+  const char* agent = getenv("OMPI_MCA_orte_fork_agent");
+  const char* program = program_invocation_short_name;
+  if (agent == NULL || strstr(agent, " run --agent") == NULL ||
+      (fnmatch("mpi[re][ux]*", program, 0) != 0 && fnmatch("[op]rterun*", program, 0) != 0 &&
+       strcmp(program, "oshrun") != 0))
+    return;
+  for (size_t i = 0; environ[i] != NULL; ++i) {
+    const char* equals = strchr(environ[i], '=');
+    if (strncmp(environ[i], "PINDOWN_", strlen("PINDOWN_")) != 0 || equals == NULL) continue;
+    char name[NAME_MAX];
+    snprintf(name, sizeof(name), "OMPI_%.*s", (int)(equals - environ[i]), environ[i]);
+    setenv(name, equals + 1, 1);
+  }
+}
+
 __attribute__((constructor)) static void start(void) {
+  forward_settings();
   disabled = is_switched_on("PINDOWN_DISABLE");
   Dl_info self;
   if (dladdr(folder, &self) == 0 || realpath(self.dli_fname, folder) == NULL) return;

@@ -6,6 +6,7 @@
 #include <iomanip>
 
 #include "base/error.hpp"
+#include "plugin/fork_safety.h"
 
 namespace pindown::plugin {
 
@@ -24,6 +25,11 @@ inline std::string chosen(const char* variable, std::initializer_list<const char
 
 inline std::string ucx_setting() {
   return chosen("PINDOWN_UCX", {"auto", "plugin", "guard", "off"}, "give auto, plugin, guard or off");
+}
+inline bool disabled() {
+  chosen("PINDOWN_DISABLE", {"no", "n", "0", "off", "false", "yes", "y", "1", "on", "true"},
+         "give yes or no");
+  return is_switched_on("PINDOWN_DISABLE");
 }
 inline std::string libfabric_setting() {
   return chosen("PINDOWN_LIBFABRIC", {"auto", "off"}, "give auto or off");

@@ -165,7 +165,8 @@ int check_mpi(const Arguments& arguments) {
   const Json stock = run_under({"env", "PINDOWN_DISABLE=yes"});
   if (stock["kinds"].empty())
     detail::fail(EINVAL, "the job fails even without pindown:\n", stock["output"].get<std::string>());
-  const Json ours = run_under({own_path(), "run", "--stats", folder / "stats", "--"});
+  const Json ours =
+      run_under({"env", "PINDOWN_DISABLE=no", own_path(), "run", "--stats", folder / "stats", "--"});
 
   utsname system{};
   uname(&system);

@@ -4,8 +4,8 @@
 
 #include <boost/algorithm/string.hpp>
 #include <iomanip>
-#include <map>
 
+#include "plugin/switches.hpp"
 #include "tool/output.hpp"
 #include "tool/system.hpp"
 
@@ -48,7 +48,8 @@ void warn_of_settings_that_defeat_us() {
     return (std::ranges::count(items_of(value_of(name), "^, "), component) != 0) != excludes;
   };
   warn_unless("OMPI_MCA_rcache", selects("OMPI_MCA_rcache", "pindown"), "Open MPI then keeps its own cache");
-  warn_unless("FI_MR_CACHE_MONITOR", value_of("FI_MR_CACHE_MONITOR") == "disabled",
+  warn_unless("FI_MR_CACHE_MONITOR",
+              value_of("FI_MR_CACHE_MONITOR") == "disabled" || plugin::libfabric_setting() == "off",
               "libfabric then keeps that monitor, which can miss changes");
   for (const char* name : {"OMPI_MCA_mpi_leave_pinned", "OMPI_MCA_opal_leave_pinned"}) {
     warn_unless(name, !is_off(name), "nothing is then kept for Open MPI's own transports");
@@ -74,6 +75,12 @@ void check_settings() {
     throw std::runtime_error(why);
   }
   warn_of_settings_that_defeat_us();
+  for (const auto& [name, value] : variables_beginning("PINDOWN_")) {
+    for (const std::string known : {"PINDOWN_DISABLE", "PINDOWN_LIBFABRIC", "PINDOWN_STATS"}) {
+      if (name.starts_with(known.substr(0, known.size() - 1)) && name != known && name != "PINDOWN_STATS_PID")
+        complain(printable(name), " is not a setting; there is ", known);
+    }
+  }
 }
 
 Variables launch_variables(const std::string& stats_folder) {
@@ -91,7 +98,7 @@ Variables launch_variables(const std::string& stats_folder) {
   if (spaced) variables.emplace_back("LD_LIBRARY_PATH", joined(value_of("LD_LIBRARY_PATH"), folder));
   variables.emplace_back("LD_PRELOAD", joined(value_of("LD_PRELOAD"), spaced ? preload.filename() : preload));
   const std::string stats = stats_folder.empty() ? value_of("PINDOWN_STATS") : stats_folder;
-  if (!stats.empty()) variables.emplace_back("PINDOWN_STATS", fs::absolute(stats));
+  if (!boost::trim_copy(stats).empty()) variables.emplace_back("PINDOWN_STATS", fs::absolute(stats));
   return variables;
 }
 
@@ -114,10 +121,6 @@ void add_forwarding(Variables& variables) {
   if (self.find(' ') != std::string::npos)
     return complain("Open MPI cannot start ", std::quoted(self),
                     " on other nodes; give mpirun -x LD_PRELOAD -x LD_LIBRARY_PATH");
-  Variables settings = variables_beginning("PINDOWN_");
-  if (const auto& last = variables.back(); last.first == "PINDOWN_STATS") settings.push_back(last);
-  for (const auto& [name, value] : std::map(settings.rbegin(), settings.rend()))
-    variables.emplace_back(kForwarded + name, value);
   const std::string agent = self + " run --agent --";
   for (const char* name : {"OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"}) {
     const std::string users = value_of(name);

@@ -19,7 +19,7 @@ Variables launch_variables(const std::string& stats_folder);
 void check_stats_folder(const Variables& variables);
 
 // Open MPI passes only its own variables to other nodes. So these have it start each rank by `pindown run
-// --agent`, and carry our settings under names that it takes for its own.
+// --agent`. In its launcher, the preloaded library copies our settings to names that it takes for its own.
 void add_forwarding(Variables& variables);
 // For that agent. A setting that the rank has already stands.
 void take_forwarded_settings();

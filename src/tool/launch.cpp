@@ -2,10 +2,12 @@
 #include <unistd.h>
 
 #include <boost/algorithm/string/replace.hpp>
+#include <filesystem>
 #include <iomanip>
 #include <iostream>
 
 #include "base/error.hpp"
+#include "plugin/switches.hpp"
 #include "tool/commands.hpp"
 #include "tool/environment.hpp"
 #include "tool/output.hpp"
@@ -18,7 +20,7 @@ std::string line_for(const std::string& shell, const std::string& name, std::str
   if (shell == "modulefile") {
     for (const char* special : {"\\", "\"", "$", "["})
       boost::replace_all(value, special, std::string("\\") + special);
-    return "setenv " + name + " \"" + value + "\"";
+    return (name.starts_with("LD_") ? "append-path " : "setenv ") + name + " \"" + value + "\"";
   }
   value = shell_word(value);
   if (shell == "sh") return "export " + name + "=" + value + ";";
@@ -26,13 +28,52 @@ std::string line_for(const std::string& shell, const std::string& name, std::str
   return "setenv " + name + " " + value + ";";
 }
 
+bool can_write_stats(const Variables& variables) try {
+  return check_stats_folder(variables), true;
+} catch (const detail::Error& error) {
+  return complain(error.what(), "; going on without them"), false;
+}
+
+void put_plugins_in_place(const Arguments& arguments) {
+  if (!arguments.agent) check_settings();
+  const Variables variables = launch_variables(arguments.stats_folder);
+  unsetenv("PINDOWN_STATS");
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  // This may be one rank of a job that has waited for days.
+  if (!can_write_stats(variables)) unsetenv("PINDOWN_STATS");
+  // This process leaves a file even if it never calls a cache. Its children do only if they call one.
+  if (std::getenv("PINDOWN_STATS") != nullptr)
+    setenv("PINDOWN_STATS_PID", std::to_string(getpid()).c_str(), 1);
+}
+
+// Open MPI also looks for a program in the folders of its --path, and in the working folder.
+int execute(const std::vector<char*>& words) {
+  const std::string name = words[0];
+  const bool as_open_mpi =
+      std::getenv("OMPI_COMM_WORLD_RANK") != nullptr && name.find('/') == std::string::npos;
+  const char* path = as_open_mpi ? std::getenv("OMPI_exec_path") : nullptr;
+  std::istringstream folders(path != nullptr ? path : "");
+  for (std::string folder; std::getline(folders, folder, ':');)
+    execv((std::filesystem::path(folder) / name).c_str(), words.data());
+  execvp(words[0], words.data());
+  const int error = errno;
+  if (as_open_mpi) execv(words[0], words.data());
+  return error;
+}
+
 }  // namespace
 
 int env(const Arguments& arguments) {
   Json report = new_report("env");
   check_settings();
+  if (arguments.shell == "modulefile") {  // it adds to the lists of whoever loads it
+    unsetenv("LD_PRELOAD");
+    unsetenv("LD_LIBRARY_PATH");
+  }
   Variables variables = launch_variables(arguments.stats_folder);
-  check_stats_folder(variables);
+  // A site's folder for statistics must not cost a job its cache.
+  arguments.stats_folder.empty() ? static_cast<void>(can_write_stats(variables))
+                                 : check_stats_folder(variables);
   add_forwarding(variables);
   for (const auto& [name, value] : variables) {
     report["variables"][name] = value;
@@ -46,25 +87,13 @@ int run(const Arguments& arguments) {
   if (arguments.command.empty()) throw std::runtime_error("run needs a command: pindown run -- ./app");
   if (arguments.command[0].starts_with('-'))
     throw std::runtime_error("run has no option " + arguments.command[0]);
-  arguments.agent ? take_forwarded_settings() : check_settings();
-  const Variables variables = launch_variables(arguments.stats_folder);
-  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-  try {
-    check_stats_folder(variables);
-  } catch (const detail::Error& error) {
-    // This may be one rank of a job that has waited for days.
-    complain(error.what(), "; going on without them");
-    unsetenv("PINDOWN_STATS");
-  }
-  // This process leaves a file even if it never calls a cache. Its children do only if they call one.
-  if (std::getenv("PINDOWN_STATS") != nullptr)
-    setenv("PINDOWN_STATS_PID", std::to_string(getpid()).c_str(), 1);
+  if (arguments.agent) take_forwarded_settings();
+  if (!plugin::disabled()) put_plugins_in_place(arguments);
 
   std::vector<char*> words;
   for (const std::string& word : arguments.command) words.push_back(const_cast<char*>(word.c_str()));
   words.push_back(nullptr);
-  execvp(words[0], words.data());
-  const int error = errno;
+  const int error = execute(words);
   complain("cannot run ", std::quoted(words[0]), ": ", detail::errno_text(error));
   return error == ENOENT ? kNotFound : kCannotExecute;
 }

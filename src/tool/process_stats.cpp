@@ -62,7 +62,7 @@ ProcessStats ProcessStats::read(int fd) {
     for (const Json& stack : json["stacks"])
       stats.stacks.push_back({stack.at("name"), stack.at("way"), stack.at("why")});
     for (const Json& row : json["uncached_by_reason"])
-      stats.uncached_by_reason[row.at("reason")] = row.at("count");
+      stats.uncached_by_reason[row.at("reason")] = row.at("count").get_ref<const Json::number_unsigned_t&>();
   } catch (const Json::exception&) {
     throw std::runtime_error("its stacks or its reasons are not in pindown's form");
   }

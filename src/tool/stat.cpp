@@ -34,7 +34,15 @@ std::set<uint64_t> missing_ranks(const Job& job) {
   const uint64_t ranks = std::min(std::ranges::max(job, {}, &ProcessStats::ranks).ranks, kMostRanks);
   std::set<uint64_t> missing;
   for (uint64_t rank = 0; rank < ranks; ++rank) missing.insert(missing.end(), rank);
-  for (const ProcessStats& one : job) missing.erase(one.rank.value_or(UINT64_MAX));
+  // A wrapper script leaves an empty file under its rank's number, even if the rank itself was killed.
+  const auto used_a_stack = [](const ProcessStats& one) { return !one.stacks.empty() || one.calls() != 0; };
+  const bool any_did = std::ranges::any_of(job, used_a_stack);
+  const auto is_a_wrapper = [&](const ProcessStats& one) {
+    return any_did && !used_a_stack(one) && one.program.ends_with("sh");
+  };
+  for (const ProcessStats& one : job) {
+    if (!is_a_wrapper(one)) missing.erase(one.rank.value_or(UINT64_MAX));
+  }
   return missing;
 }
 
@@ -113,7 +121,8 @@ Json advice_for(const Job& job, const ProcessStats& total) {
                           "`pindown info`.")];
     }
   }
-  if (total.calls() == 0) {
+  if (total.calls() == 0 &&
+      std::ranges::all_of(job, [](const ProcessStats& one) { return one.stacks.empty(); })) {
     processes
         ["The cache was never called. The job used no RDMA transport, or a stack that pindown does not "
          "serve."] = job.size();

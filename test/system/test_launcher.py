@@ -28,13 +28,31 @@ class Launcher(Case):
         done = self.call(PINDOWN, "run", "--stats", "/proc/self", "--", "echo", "ran")
         self.assertEqual((done.stdout, done.stderr.count("cannot write statistics")), ("ran\n", 1))
         self.call(PINDOWN, "env", "--stats", "/proc/self", status=2)
+        self.assertIn("LD_PRELOAD", self.call(PINDOWN, "env", env={"PINDOWN_STATS": "/proc/self"}).stdout)
 
-    def test_agent_takes_the_settings_that_open_mpi_forwards(self):
-        made = json.loads(self.call(PINDOWN, "env", "--json", env={"PINDOWN_MAX_BYTES": "1G"}).stdout)["variables"]
-        forwarded = {name: value for name, value in made.items() if name.startswith("OMPI_")}
-        done = self.call(*made["OMPI_MCA_orte_fork_agent"].split(), "printenv", "PINDOWN_MAX_BYTES", "LD_PRELOAD",
-                         env=forwarded)
-        self.assertEqual(done.stdout.splitlines(), ["1G", made["LD_PRELOAD"]])
+    def test_open_mpi_forwards_the_settings_of_the_launch_and_finds_programs_as_it_did(self):
+        (self.folder / "in").mkdir()
+        for program in ("here", "in/there"):
+            (self.folder / program).write_text("#!/bin/sh\nprintenv OMPI_PINDOWN_MAX_BYTES\n")
+            (self.folder / program).chmod(0o755)
+        done = self.call("sh", "-c", f'eval "$({PINDOWN} env)"; export PINDOWN_MAX_BYTES=1G; '
+                         "mpirun -n 1 here && mpirun -n 1 --path $PWD/in there", cwd=self.folder)
+        self.assertEqual(done.stdout, "1G\n1G\n")
+        done = self.call(PINDOWN, "run", "--agent", "--", "printenv", "PINDOWN_MAX_BYTES", "LD_PRELOAD",
+                         env={"OMPI_PINDOWN_MAX_BYTES": "1G"})
+        self.assertEqual(done.stdout, f"1G\n{BUILD}/lib/pindown/libpindown-preload.so\n")
+
+    def test_disabled_runs_the_command_whatever_the_other_settings(self):
+        env = {"PINDOWN_DISABLE": " Yes ", "PINDOWN_MONITOR": "module"}
+        self.assertEqual(self.call(PINDOWN, "run", "printenv", "LD_PRELOAD", env=env, status=1).stderr, "")
+        self.assertIn("give yes", self.call(PINDOWN, "run", "true", env={"PINDOWN_DISABLE": "ture"}, status=125).stderr)
+        self.assertIn("not a setting", self.call(PINDOWN, "run", "true", env={"PINDOWN_DISABLED": "1"}).stderr)
+
+    def test_tail_call_from_a_local_library_reaches_the_real_function(self):
+        self.call("gcc", "-O2", "-shared", "-fPIC", "-xc", "-", "-libverbs", "-o", self.folder / "thin.so",
+                  input="int ibv_fork_init(void); int thin(void) { return ibv_fork_init(); }")
+        code = "import ctypes; exit(ctypes.CDLL('./thin.so').thin())"
+        self.call(PINDOWN, "run", "/usr/bin/python3", "-c", code, cwd=self.folder, env={"RDMAV_FORK_SAFE": 1})
 
     def test_names_what_is_wrong_before_the_job_starts(self):
         for arguments, env, status, words in [
@@ -58,7 +76,8 @@ class Launcher(Case):
                          list(wanted.values()))
         self.assertEqual(self.call(PINDOWN, "run", "--stats", odd, "printenv", "LD_PRELOAD", "PINDOWN_STATS").stdout,
                          f"{wanted['LD_PRELOAD']}\n{odd}\n")
-        self.assertIn("\\$(here)", self.call(PINDOWN, "env", "--shell", "ModuleFile", "--stats", odd).stdout)
+        module = self.call(PINDOWN, "env", "--shell", "ModuleFile", "--stats", odd, env={"LD_PRELOAD": "libm.so.6"})
+        self.assertRegex(module.stdout, r'(?s)append-path LD_PRELOAD "/.*\\\$\(here\)')
 
     def test_one_file_for_the_program_even_after_it_changes_folder(self):
         self.call(PINDOWN, "run", "--stats", "new/stats", "--", "bash", "-c", "cd /; /bin/true; exit", cwd=self.folder)

@@ -80,7 +80,11 @@ void choose_way(const void* ucx_function) {
   if (domains.rdma == nullptr && domains.other.empty() && setting != "guard") return;
   if (const char* objection = job::objection_to()) throw std::runtime_error(objection);
 
-  std::string why = setting == "auto" ? why_not_the_plugin(domains) : "";
+  pindown_options settings{};
+  settings.struct_size = sizeof(settings);
+  // Whoever asks that nothing be kept must lose UCX's cache too.
+  const bool keeps = pindown_options_resolve(&settings) != 0 || settings.monitor != PINDOWN_MONITOR_NONE;
+  std::string why = setting == "auto" && keeps ? why_not_the_plugin(domains) : "";
   if (setting == "guard") why = "PINDOWN_UCX is guard";
   if (why.empty() && domains.rdma == nullptr) why = "UCX has no RDMA domain";
   if (!library.known()) why = "this release does not know that version";
