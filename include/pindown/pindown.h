@@ -259,8 +259,9 @@ typedef struct pindown_key {
 } pindown_key;
 
 /* Gives a held region's key in one of the cache's domains, and registers it there if this is the first time.
- * -EINVAL: there is no such domain. -ESTALE: the region's memory has changed, so acquire again.
- * Others as for pindown_acquire. */
+ * With a NULL cache, as in a listener, it registers nothing.
+ * -EINVAL: there is no such domain. -ENOENT: there is no key yet, and no cache. -ESTALE: there is none yet,
+ * and the region has ended, so acquire again. Others as for pindown_acquire. */
 int pindown_region_key(pindown_cache* cache, pindown_region* region, unsigned domain, pindown_key* key);
 
 /* Attaches a pointer of yours to a held region, beside the backend's handle. Free what it points to in a

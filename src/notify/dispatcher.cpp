@@ -112,7 +112,7 @@ const Refusal* Dispatcher::watch_mapping(EventQueue& queue, Range wanted, Allowe
     if (!mappings_.room_for_a_watch()) return &kTooManyWatches;
     for (EventSource* source : queue.sources) {
       const Refusal* refusal =
-          source->watch(whole, mapping->backing != Backing::anonymous && !mapping->in_memory);
+          source->watch(whole, mapping->backing != Backing::anonymous && !mapping->joinable);
       if (refusal == &kWrongKind && mapping->backing == Backing::anonymous) return &kChanging;
       if (refusal == &kWrongKind && has_enough_without_watches(queue, *mapping, allowed)) continue;
       if (refusal != nullptr) return refusal;
@@ -131,7 +131,7 @@ const Refusal* Dispatcher::watch_mapping(EventQueue& queue, Range wanted, Allowe
 }
 
 // Truncating a loaded object would crash the program anyway, so its data counts as private.
-const Refusal* Dispatcher::check(const EventQueue& queue, const std::optional<Mapping>& mapping,
+const Refusal* Dispatcher::check(const EventQueue& queue, std::optional<Mapping>& mapping,
                                  Allowed allowed) noexcept {
   if (!mapping) return &kUnmapped;
   if (mapping->backing == Backing::anonymous) return nullptr;
@@ -142,8 +142,9 @@ const Refusal* Dispatcher::check(const EventQueue& queue, const std::optional<Ma
   }
   if (allowed == Allowed::all_shared || mappings_.is_of_loaded_object(*mapping)) return nullptr;
   const auto follows = [&](EventSource* source) { return source->follow_file(*mapping, mappings_); };
-  return allowed == Allowed::watched_files && std::ranges::any_of(queue.sources, follows) ? nullptr
-                                                                                          : &kShared;
+  if (allowed != Allowed::watched_files || std::ranges::none_of(queue.sources, follows)) return &kShared;
+  mapping->joinable = true;  // as on every file system that is followed
+  return nullptr;
 }
 
 // A larger mapping stays watched until it is unmapped, or until the range is all of it.

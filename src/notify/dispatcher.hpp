@@ -118,8 +118,7 @@ class Dispatcher {
   void catch_up() noexcept;
   const Refusal* watch_mapping(EventQueue& queue, Range wanted, Allowed allowed,
                                const InFlight::Snapshot& changing) noexcept;
-  const Refusal* check(const EventQueue& queue, const std::optional<Mapping>& mapping,
-                       Allowed allowed) noexcept;
+  const Refusal* check(const EventQueue& queue, std::optional<Mapping>& mapping, Allowed allowed) noexcept;
   void drop_watch(EventQueue& queue, Range piece, size_t largest) noexcept;
   void watch_again(EventQueue& queue, Range discarded) noexcept;
   void keep_joined(Range range) noexcept;

@@ -25,8 +25,8 @@ class EventSource {
 
   // The rest runs under the dispatcher's lock, so it may not allocate or make a call that a hook sees.
 
-  // `of_a_disk` is for a mapping of any file that is not known to be in memory.
-  [[nodiscard]] virtual const Refusal* watch(Range /*mapping*/, bool /*of_a_disk*/) noexcept {
+  // `for_good` is for a file's mapping that is not known to be joinable.
+  [[nodiscard]] virtual const Refusal* watch(Range /*mapping*/, bool /*for_good*/) noexcept {
     return nullptr;
   }
   // Whether this source is enough for a mapping that another cannot watch.

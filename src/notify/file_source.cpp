@@ -76,7 +76,10 @@ const Refusal* FileSource::watch_file(const Mapping& mapping) noexcept {
     ++starts_;
     dispatcher_.increment_all_counters();  // so that subscribers come to follow the new descriptor
   }
-  if (file.needs_trial() && !passes_trial(file)) return file.if_trial_fails();
+  if (file.needs_trial() && mapping.file.device != last_proved_device_) {
+    if (!passes_trial(file)) return file.if_trial_fails();
+    last_proved_device_ = mapping.file.device;
+  }
   // The lock keeps an unmap from ending the file's record between the two steps.
   return dispatcher_.with_lock([&](Mappings&) -> const Refusal* {
     const int watch = inotify_.add(file.handle().get());

@@ -53,6 +53,7 @@ class FileSource final : public EventSource {
   std::mutex mutex_;
   std::atomic<size_t> users_ = 0;
   Inotify inotify_;
+  uint64_t last_proved_device_ = 0;
   std::atomic<unsigned> starts_ = 0;
 
   // The dispatcher's lock guards these.

@@ -45,8 +45,9 @@ void FoundFile::search_descriptors() noexcept {
   });
 }
 
-// A network's other clients change a file with no event, and so does what lies beneath an overlay. XFS has no
-// event for deduplication, which takes a file's pages away but leaves a private mapping's copies.
+// A network's other clients change a file with no event, and so does what lies beneath an overlay. On a disk,
+// deduplication and direct writes through AIO take a file's pages away with none, but leave a private
+// mapping's copies.
 void FoundFile::judge(Backing backing) noexcept {
   struct statfs system {};
   raw_syscall(SYS_fstatfs, handle_.get(), &system);
@@ -54,7 +55,7 @@ void FoundFile::judge(Backing backing) noexcept {
   refusal_ = nullptr;
   if (file_system_ == TMPFS_MAGIC || file_system_ == HUGETLBFS_MAGIC) {
     if (is_memfd() && (seals_ & kSealsAgainstHoles) == 0) if_trial_fails_ = &kUnsealedMemfd;
-  } else if (file_system_ == EXT4_SUPER_MAGIC || (file_system_ == kXfs && backing == Backing::private_file)) {
+  } else if ((file_system_ == EXT4_SUPER_MAGIC || file_system_ == kXfs) && backing == Backing::private_file) {
     if_trial_fails_ = &kSilentFileSystem;
   } else {
     refusal_ = &kSilentFileSystem;

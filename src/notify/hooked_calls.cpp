@@ -43,9 +43,10 @@ size_t page_size_at(uintptr_t address) {
 
 enum class Advice : uint8_t { harmless, sets_a_flag, discards };
 
-// Advice that is not listed counts as a discard, so that a later kernel's is safe.
+// Advice that is not listed counts as a discard, so that a later kernel's is safe. That includes
+// MADV_COLLAPSE, which fails under a watch.
 Advice kind_of(uintptr_t advice) {
-  constexpr int kCold = 20, kPageOut = 21, kCollapse = 25;
+  constexpr int kCold = 20, kPageOut = 21;
   switch (static_cast<int>(advice)) {
     case MADV_NORMAL:
     case MADV_RANDOM:
@@ -66,7 +67,6 @@ Advice kind_of(uintptr_t advice) {
     case kPageOut:
     case kPopulateRead:
     case kPopulateWrite:
-    case kCollapse:
       return Advice::harmless;
     default:
       return Advice::discards;

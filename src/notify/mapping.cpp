@@ -55,7 +55,7 @@ std::optional<Mapping> parse_maps_line(std::string_view line) noexcept {
   mapping.protection = (permissions[0] == 'r' ? PROT_READ : 0) | (permissions[1] == 'w' ? PROT_WRITE : 0) |
                        (permissions[2] == 'x' ? PROT_EXEC : 0);
   mapping.backing = classify(permissions[3] != 'p', mapping.file != Mapping::File(), line);
-  mapping.in_memory = is_in_memory(line);
+  mapping.joinable = is_in_memory(line);
   return mapping;
 }
 

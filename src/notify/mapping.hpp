@@ -28,7 +28,7 @@ struct Mapping {
   std::optional<int> protection;  // PROT_READ and the others, if they are known
   File file;
   uint64_t offset = 0;
-  bool in_memory = false;  // its file is known to be of tmpfs or hugetlbfs
+  bool joinable = false;  // its file system is known to let the kernel join its mappings
 };
 
 // `name` is the last field of its line in /proc/self/maps.
@@ -37,7 +37,7 @@ Backing classify(bool shared, bool has_file, std::string_view name) noexcept;
 // Whether this is the name of a file that the kernel makes for anonymous memory.
 bool is_anonymous_file(std::string_view name) noexcept;
 
-// Whether the name alone shows that.
+// Whether the name alone shows a file of tmpfs or hugetlbfs.
 bool is_in_memory(std::string_view name) noexcept;
 
 // One line of /proc/self/maps, without its newline.

@@ -94,8 +94,8 @@ MappingFinder::Result MappingFinder::find(Range likely, Mapping& found) noexcept
     // The link does not say whether the mapping is shared. These nearly always are, and it is the safe guess.
     const std::string_view name(link.data(), length);
     found.backing = classify(true, true, name);
-    found.in_memory = is_in_memory(name) && name != "/dev/zero";  // that one is private
-    return found.in_memory || found.backing >= Backing::segment ? Result::known_file : Result::other;
+    found.joinable = is_in_memory(name) && name != "/dev/zero";  // that one is private
+    return found.joinable || found.backing >= Backing::segment ? Result::known_file : Result::other;
   }
   // A link is also missing if another thread has just changed the mapping's ends.
   if (length != -ENOENT || read_file_name(control_, link) <= 0 || !within_one_mapping(found.range) ||

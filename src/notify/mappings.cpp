@@ -60,7 +60,7 @@ std::optional<Mapping> told_from_devices(std::optional<Mapping> mapping) {
   if (raw_syscall(SYS_statfs, path.data(), &system) == 0 &&
       static_cast<uint32_t>(system.f_type) == HUGETLBFS_MAGIC) {
     mapping->backing = Backing::shared;
-    mapping->in_memory = true;
+    mapping->joinable = true;
   }
   return mapping;
 }

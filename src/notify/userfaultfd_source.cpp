@@ -53,10 +53,10 @@ void UserfaultfdSource::close_descriptors() noexcept {
   eventfd_ = Descriptor();
 }
 
-const Refusal* UserfaultfdSource::watch(Range mapping, bool of_a_disk) noexcept {
-  const long result = !running_   ? -EBADF
-                      : of_a_disk ? watched_.watch_for_good(mapping)
-                                  : watched_.watch(mapping);
+const Refusal* UserfaultfdSource::watch(Range mapping, bool for_good) noexcept {
+  const long result = !running_  ? -EBADF
+                      : for_good ? watched_.watch_for_good(mapping)
+                                 : watched_.watch(mapping);
   if (result == 0) return nullptr;
   if (result == -EINVAL || result == -EPERM) return &kWrongKind;
   if (result == -EBADF) return &kMonitorLost;

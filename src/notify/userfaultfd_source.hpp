@@ -24,7 +24,7 @@ class UserfaultfdSource final : public EventSource {
   [[nodiscard]] unsigned starts() const noexcept { return starts_; }
 
   [[nodiscard]] bool needs_watches() const noexcept override { return true; }
-  [[nodiscard]] const Refusal* watch(Range mapping, bool of_a_disk) noexcept override;
+  [[nodiscard]] const Refusal* watch(Range mapping, bool for_good) noexcept override;
   [[nodiscard]] Range watched_with(Range mapping) const noexcept override { return watched_.around(mapping); }
   void unwatch(Range range) noexcept override { watched_.unwatch(range); }
   void keep_joined(Range range, Mappings& mappings, const InFlight& in_flight) noexcept override;

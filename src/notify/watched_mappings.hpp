@@ -21,7 +21,7 @@ class WatchedMappings {
 
   // Returns the kernel's result.
   long watch(Range range) noexcept;
-  // For a mapping of a file on disk, or of a System V segment. Its watch ends only with the mapping or with
+  // For a file's mapping that is not known to be joinable. Its watch ends only with the mapping or with
   // the userfaultfd. Ending it by request can crash Linux 6.12, where the mapping lies above a like one and
   // its file system cannot join the two.
   long watch_for_good(Range range) noexcept;

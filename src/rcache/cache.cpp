@@ -169,7 +169,7 @@ pindown_key Cache::make_key(Region& region, size_t domain) {
   std::ignore = valid(region);
   CacheLock lock = lock_and_catch_up();
   pindown_key key{};
-  while (!domains_.find(region, domain, key)) domains_.register_unlocking(lock, region, domain);
+  while (!Domains::find(region, domain, key)) domains_.register_unlocking(lock, region, domain);
   return key;
 }
 

@@ -37,9 +37,6 @@ class Cache {
   void hold(LookupEntry& entry) noexcept;
   bool valid(Region& region);
   RegionExtras& extras_of(Region& region);
-  bool find_key(const Region& region, size_t domain, pindown_key& key) const noexcept {
-    return domains_.find(region, domain, key);
-  }
   pindown_key make_key(Region& region, size_t domain);
 
   void listen(const pindown_listener& listener);

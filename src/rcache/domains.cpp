@@ -4,11 +4,11 @@
 
 namespace pindown::detail {
 
-bool Domains::find(const Region& region, size_t domain, pindown_key& key) const noexcept {
+bool Domains::find(const Region& region, size_t domain, pindown_key& key) noexcept {
   if (domain == 0)
     return key = {region.entry->handle(), region.entry->keys().lkey, region.entry->keys().rkey}, true;
   const RegionExtras* extras = region.extras.load(std::memory_order_acquire);
-  if (extras == nullptr || domain >= backends_.size()) return false;
+  if (extras == nullptr || domain > extras->domain_keys.size()) return false;
   const DomainKey& known = extras->domain_keys[domain - 1];
   if (known.backend.load(std::memory_order_acquire) == nullptr) return false;
   return key = {known.handle, known.keys.lkey, known.keys.rkey}, true;
@@ -21,9 +21,10 @@ void Domains::register_unlocking(CacheLock& lock, Region& region, size_t domain)
     fail(error, "cannot register ", region.spec().bytes.size(), " bytes in domain ", domain, ": ", cause...);
   };
   if (domain >= backends_.size()) refuse(EINVAL, "the cache has only ", backends_.size());
-  // Its other keys would lead to other pages.
-  if (region.inherited || region.end_cause == PINDOWN_END_CHANGED)
-    refuse(ESTALE, "the region's memory has changed");
+  // Nothing watches it any more, so its other keys may lead to other pages.
+  if (region.inherited || region.end_cause == PINDOWN_END_CHANGED ||
+      (region.has(Region::kWasKept) && region.end_cause != 0))
+    refuse(ESTALE, "the region has ended, and its memory may have changed");
   RegionExtras* extras = pool_.extras_of(region);
   if (extras == nullptr) refuse(ENOMEM, "the cache has no memory for its own record");
   const Backend& backend = backends_[domain];

@@ -21,7 +21,7 @@ class Domains {
         stats_(stats) {}
 
   // Whether the held region has a key in the domain already. It needs no lock.
-  [[nodiscard]] bool find(const Region& region, size_t domain, pindown_key& key) const noexcept;
+  [[nodiscard]] static bool find(const Region& region, size_t domain, pindown_key& key) noexcept;
   // Registers the held region there. If it throws, the lock may be left unlocked.
   void register_unlocking(CacheLock& lock, Region& region, size_t domain);
 

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "base/no_cancellation.hpp"
 #include "rcache/cache_lock.hpp"
 #include "rcache/region.hpp"
 
@@ -33,6 +34,7 @@ class DrainWaiters {
       if (const auto at = next++; !still_pinned(*at)) done.splice(done.end(), waiters_, at);
     }
     if (done.empty()) return;
+    const NoCancellation uncancellable;
     const Unlocked unlocked(lock);
     for (const Waiter& waiter : done) waiter.drained(waiter.context);
     done.clear();

@@ -74,12 +74,12 @@ int pindown_region_set_data(pindown_cache* cache, pindown_region* region, void* 
 }
 
 int pindown_region_key(pindown_cache* cache, pindown_region* region, unsigned domain, pindown_key* key) {
-  if (cache != nullptr && region != nullptr && key != nullptr &&
-      unwrap(cache)->find_key(unwrap(region)->region(), domain, *key)) [[likely]]
+  if (region != nullptr && key != nullptr && Domains::find(unwrap(region)->region(), domain, *key)) [[likely]]
     return 0;
   return c_boundary([&] {
     require(key, "the pointer for the result");
     *key = {};
+    if (cache == nullptr && region != nullptr) fail(ENOENT, "the region has no key in domain ", domain);
     *key = checked(cache).make_key(checked(region), domain);
   });
 }

@@ -62,11 +62,35 @@ void Retirement::finish_unlocking(CacheLock& lock) noexcept {
     unwatch(*region);
     if (!lookup_.references().held(*region)) return idle.regions.push_back(*region);
     if (listener_.ended == nullptr || region->inherited) return awaiting_release_.push_back(*region);
-    region->end_announced = true;
     ++region->locked_references;
-    idle.held.push_back(*region);
+    awaiting_listener_.push_back(*region);
   });
   unpin_unlocking(lock, idle);
+  announce_held_unlocking(lock);
+}
+
+void Retirement::announce_held_unlocking(CacheLock& lock) noexcept {
+  while (!awaiting_listener_.empty()) {
+    Region& region = awaiting_listener_.front();
+    awaiting_release_.splice(awaiting_release_.end(), awaiting_listener_, awaiting_listener_.begin());
+    region.end_announced = true;
+    const unsigned cause = region.end_cause;
+    ++listeners_running_;
+    {
+      const NoCancellation uncancellable;
+      const Unlocked unlocked(lock);
+      listener_.ended(listener_.context, region.entry, cause);
+    }
+    --listeners_running_;
+    --region.locked_references;
+    unpin_if_idle_unlocking(lock, region);
+  }
+}
+
+// The listener then hears at the unpin.
+void Retirement::skip_listener() noexcept {
+  for (Region& region : awaiting_listener_) --region.locked_references;
+  awaiting_release_.splice(awaiting_release_.end(), awaiting_listener_);
 }
 
 void Retirement::abandon(Region& region, bool watched, bool pinned) noexcept {
@@ -105,7 +129,6 @@ void Retirement::call_backend_unlocking(CacheLock& lock, Batch& batch) noexcept 
   {
     const NoCancellation uncancellable;
     const Unlocked unlocked(lock);
-    for (const Region& region : batch.held) listener.ended(listener.context, region.entry, region.end_cause);
     size_t done = 0;
     for (const Region& region : batch.regions) {
       pins += unpin_everywhere(backend_, listener, region);
@@ -126,17 +149,10 @@ void Retirement::call_backend_unlocking(CacheLock& lock, Batch& batch) noexcept 
   stats_.unpins += pins;
 }
 
-// A held region may have had its last release while the listener ran, which takes a second round.
 void Retirement::unpin_unlocking(CacheLock& lock, Batch& batch) noexcept {
-  while (!batch.regions.empty() || !batch.held.empty()) {
-    batch.done = 0;
-    call_backend_unlocking(lock, batch);
-    batch.regions.clear_and_dispose([this](Region* region) { pool_.free(*region); });
-    batch.held.clear_and_dispose([&](Region* region) {
-      --region->locked_references;
-      (lookup_.references().held(*region) ? awaiting_release_ : batch.regions).push_back(*region);
-    });
-  }
+  if (batch.regions.empty()) return;
+  call_backend_unlocking(lock, batch);
+  batch.regions.clear_and_dispose([this](Region* region) { pool_.free(*region); });
   notify_waiters_unlocking(lock);
 }
 
@@ -157,9 +173,9 @@ void Retirement::notify_waiters_unlocking(CacheLock& lock) noexcept {
       return std::any_of(regions.begin(), regions.end(),
                          [&](const Region& region) { return waiter.awaits(region); });
     };
-    return has_one(awaiting_release_) ||
+    return has_one(awaiting_release_) || has_one(awaiting_listener_) ||
            std::any_of(batches_.begin(), batches_.end(),
-                       [&](const Batch& batch) { return has_one(batch.regions) || has_one(batch.held); });
+                       [&](const Batch& batch) { return has_one(batch.regions); });
   });
 }
 
@@ -169,8 +185,7 @@ template <typename Choose>
 bool Retirement::await_unlocking(CacheLock& lock, Choose choose) noexcept {
   const uint64_t latest = batches_begun_;
   const auto awaited = [&](const Batch& batch) {
-    if (batch.regions.empty() || batch.number > latest || pthread_equal(batch.thread, pthread_self()) != 0)
-      return false;
+    if (batch.number > latest || pthread_equal(batch.thread, pthread_self()) != 0) return false;
     // A batch that is done still has to refund the budget, which its last region stands for.
     const size_t done = std::min(batch.done.load(std::memory_order_acquire), batch.regions.size() - 1);
     return std::any_of(std::next(batch.regions.begin(), static_cast<ptrdiff_t>(done)), batch.regions.end(),
@@ -200,6 +215,8 @@ void Retirement::flush_unlocking(CacheLock& lock, Range range, std::optional<uin
 
 void Retirement::disown_all() noexcept {
   retire_overlapping(kAllAddresses, PINDOWN_END_FLUSHED, [](const Region&) { return true; });
+  skip_listener();
+  listeners_running_ = 0;
   for (Region& region : awaiting_barrier_) region.inherited = true;
   for (Region& region : awaiting_release_) region.inherited = true;
   new (&batches_) decltype(batches_);  // their threads did not come along
@@ -207,6 +224,11 @@ void Retirement::disown_all() noexcept {
 }
 
 RegionList Retirement::unpin_all_unlocking(CacheLock& lock) noexcept {
+  while (listeners_running_ != 0) {  // on the thread of another cache that needs room
+    const Unlocked unlocked(lock);
+    Backoff::sleep();
+  }
+  skip_listener();
   retire_overlapping(kAllAddresses, PINDOWN_END_FLUSHED, [](const Region&) { return true; });
   // The module's watches would otherwise last while a forked child has the device open.
   for (const Region& region : awaiting_barrier_) unwatch(region);

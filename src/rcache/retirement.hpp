@@ -65,7 +65,6 @@ class Retirement final : private Subscriber {
   struct Batch
       : boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> {
     RegionList regions;
-    RegionList held;  // ended, and each with a reference of ours until the listener has heard that
     std::atomic<size_t> done = 0;
     uint64_t number = 0;
     pthread_t thread = pthread_self();
@@ -77,6 +76,8 @@ class Retirement final : private Subscriber {
     return lookup_.tree().first_overlap(range) != nullptr;
   }
   void unwatch(const Region& region) noexcept;
+  void announce_held_unlocking(CacheLock& lock) noexcept;
+  void skip_listener() noexcept;
   void notify_waiters_unlocking(CacheLock& lock) noexcept;
   void call_backend_unlocking(CacheLock& lock, Batch& batch) noexcept;
   void unpin_unlocking(CacheLock& lock, Batch& batch) noexcept;
@@ -90,8 +91,10 @@ class Retirement final : private Subscriber {
   CacheBudget& budget_;
   pindown_stats& stats_;
 
-  RegionList awaiting_barrier_;  // empty whenever the lock is free
+  RegionList awaiting_barrier_;   // empty whenever the lock is free
+  RegionList awaiting_listener_;  // held, and each with a reference of ours until the listener has heard
   RegionList awaiting_release_;
+  unsigned listeners_running_ = 0;  // for held regions
   boost::intrusive::list<Batch> batches_;
   uint64_t batches_begun_ = 0;
   Amount unpinned_;

@@ -101,6 +101,38 @@ TEST_F(Calls, ChildHearsNothingOfItsParentsRegions) {
   });
 }
 
+// It stays in `ended` until it is let go.
+struct SlowListener : Listener {
+  void ended(const pindown_region* /*region*/, pindown_end_cause /*cause*/) noexcept override {
+    inside = true;
+    eventually([this] { return may_return.load(); });
+  }
+  std::atomic<bool> inside = false;
+  std::atomic<bool> may_return = false;
+};
+
+TEST_F(Calls, CacheMayEndOrForkWhileAnotherCachesThreadIsInItsListener) {
+  pindown_backend backend = mock.backend();
+  backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE;
+  SlowListener slow;
+  std::optional<Cache> ending(backend);
+  Cache needy(backend);
+  ending->listen(slow);
+  Registration held = ending->acquire(pages.span(0), kWrite);
+  pages.discard(0);
+  mock.on_pin = [&](const MockBackend::Pin&) { return slow.inside ? 0 : -ENOMEM; };
+  const std::jthread asking([&] {
+    std::error_code error;
+    needy.acquire(pages.span(4), kWrite, error).reset();
+  });
+  ASSERT_TRUE(eventually([&] { return slow.inside.load(); }));
+  if (!SANITIZED) in_child([&] { ending.reset(), held.reset(); });  // the child leaks the cache
+  const std::jthread letting_go(
+      [&] { std::this_thread::sleep_for(std::chrono::milliseconds(20)), slow.may_return = true; });
+  ending.reset();
+  EXPECT_EQ(held.handle(), nullptr);
+}
+
 TEST_F(Calls, LookupRegistersNothingAndIsNeverStale) {
   EXPECT_FALSE(cache.lookup(pages.span(0), kWrite));
   hits(cache, pages.span(0, 2));
@@ -270,6 +302,14 @@ TEST_F(Slots, DrainedComesAfterTheLastUnpin) {
   EXPECT_EQ(drained, 2);
   space = Space(mock.backend());
   EXPECT_EQ(drained, 3);
+}
+
+TEST_F(Slots, DrainedIsNoCancellationPoint) {
+  Registration held = space.acquire(kGuest, 1, kWrite);
+  space.drain_slot(
+      kGuest, [](void* calls) { pthread_testcancel(), count(calls); }, &drained);
+  std::jthread([&] { pthread_cancel(pthread_self()), held.reset(); }).join();
+  EXPECT_EQ(drained, 1);
 }
 
 TEST_F(Slots, PromiseIsForOneSlot) {

@@ -73,6 +73,18 @@ TEST_F(Domains, ChangedRegionGetsNoNewKey) {
   EXPECT_EQ(status_of_key(cache, cache.acquire(pages.span(0), kWrite, {.exact = true}), 1), 0);
 }
 
+TEST_F(Domains, EndedRegionShowsTheKeysThatItHasAndGetsNoMore) {
+  const Registration held = cache.acquire(pages.span(0), kWrite);
+  const Key made = held.key(1);
+  cache.flush();
+  EXPECT_TRUE(refused(status_of_key(cache, held, 2), ESTALE, "ended"));
+  Key read{};
+  auto* region = const_cast<pindown_region*>(held.get());
+  EXPECT_EQ(pindown_region_key(nullptr, region, 1, &read), 0);
+  EXPECT_EQ(read.handle, made.handle);
+  EXPECT_TRUE(refused(pindown_region_key(nullptr, region, 2, &read), ENOENT, "no key"));
+}
+
 TEST_F(Domains, ThreadsThatAskAtOnceGetOneKey) {
   const Registration held = cache.acquire(pages.span(0), kWrite);
   std::atomic<int> inside = 0;

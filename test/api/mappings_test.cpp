@@ -179,6 +179,20 @@ TEST_F(Watches, OurOwnMemoryTakesNoAddressThatTheProgramWouldGet) {
   });
 }
 
+TEST_F(Watches, CollapseWorksAsItWouldWithoutUs) {
+  constexpr int kCollapse = 25;
+  constexpr size_t kHuge = 2 << 20;
+  std::array<int, 2> results{};
+  for (const bool cached : {false, true}) {
+    const Pages pages(2 * kHuge / kPage);
+    char* aligned = pages.at() + -reinterpret_cast<uintptr_t>(pages.at()) % kHuge;
+    *aligned = 1;
+    if (cached) hits(cache, {aligned, 1});
+    results[cached] = madvise(aligned, kHuge, kCollapse) != 0 && errno == EBUSY;
+  }
+  EXPECT_EQ(results[0], results[1]);
+}
+
 TEST_F(Watches, FailingCallsFailAsTheyWouldWithoutUs) {
   const Pages pages(2);
   hits(cache, pages.all());

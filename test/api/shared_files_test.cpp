@@ -150,6 +150,17 @@ TEST_F(SharedFiles, LocalFileIsKeptOnlyOnAFileSystemThatReportsChanges) {
   hits(hooks, bytes_of(local));
   EXPECT_EQ(hits(hooks, bytes_of(local)),
             system.f_type == kExt4 || system.f_type == kXfs || system.f_type == kTmpfs);
+  const Pages shared(1, kReadWrite, MAP_SHARED, local.file);  // a direct write takes its pages with no event
+  EXPECT_EQ(hooks.acquire(shared.all(), kRead).kept(), system.f_type == kTmpfs);
+}
+
+TEST_F(SharedFiles, ProgramCanMoveAKeptFileAcrossItsParts) {
+  for (const MappedFile& mapping : {check::map_local_file(), check::map_tmpfs_file()}) {
+    hits(cache, {mapping.at, kPage});
+    for (const int protection : {PROT_READ, kReadWrite}) mprotect(mapping.at + kPage, kPage, protection);
+    hits(cache, {mapping.at, kPage});
+    EXPECT_NE(mremap(mapping.at, mapping.size, 2 * mapping.size, MREMAP_MAYMOVE), MAP_FAILED);
+  }
 }
 
 TEST_F(SharedFiles, RegionsEndWhenTheProgramClosesOurDescriptors) {

@@ -14,7 +14,7 @@ using test::Pages;
 
 struct RecordingSource final : EventSource {
   [[nodiscard]] bool needs_watches() const noexcept override { return true; }
-  const Refusal* watch(Range mapping, bool /*of_a_disk*/) noexcept override {
+  const Refusal* watch(Range mapping, bool /*for_good*/) noexcept override {
     return watched = mapping, refusal;
   }
   void unwatch(Range mapping) noexcept override { unwatched = mapping; }
