@@ -15,8 +15,8 @@ bool AioPoll::open() noexcept {
   if (raw_syscall(SYS_io_setup, 1, &ring) != 0 || ring == nullptr) return false;
   // The kernel has put the ring among the program's mappings, maybe in a hole that the program means to fill.
   const size_t bytes = pages_of(ring, ring->header_bytes + ring->entries * sizeof(io_event)).size();
-  const bool known = ring->magic == kMagic && ring->incompatible_features == 0;
-  const long apart = known ? map_apart(bytes, PROT_NONE) : -EINVAL;
+  const bool familiar = ring->magic == kMagic && ring->incompatible_features == 0;
+  const long apart = familiar ? map_apart(bytes, PROT_NONE) : -EINVAL;
   if (!is_error(apart)) {
     if (raw_syscall(SYS_mremap, ring, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, apart) == apart)
       return ring_ = reinterpret_cast<const Ring*>(apart), true;

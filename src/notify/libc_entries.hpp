@@ -34,6 +34,7 @@ class LibcEntries {
   [[nodiscard]] void* function(size_t hook) const noexcept { return functions_[hook]; }
   [[nodiscard]] static const char* name(size_t hook) noexcept;
   // glibc's own record of the break, which sbrk reads.
+  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn): check has passed before any hook runs
   [[nodiscard]] void*& program_break() const noexcept { return *program_break_; }
   // Whether the function begins with other code than it does in libc's file. False if that cannot be read.
   [[nodiscard]] bool is_patched(size_t hook) const noexcept;

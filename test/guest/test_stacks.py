@@ -97,7 +97,9 @@ class EachStack(Stacks):
         self.hydra("mpich-5.0", "ucx", "UCX .*: plugin")
 
     def test_mvapich(self):
-        self.hydra("mvapich-4.1", "ofi", "libfabric 2.*: import")
+        libraries = CONDA / "mvapich-4.1/lib"
+        (self.folder / "libmpi.so.12").symlink_to(libraries / "libmpi.so")  # MPICH's name for it
+        self.hydra("mvapich-4.1", "ofi", "libfabric 2.*: import", LD_LIBRARY_PATH=f"{libraries}:{self.folder}")
 
     def test_open_mpi_5_over_libfabric(self):
         self.check([*OPEN_MPI_5, *OFI_MTL, *mca(opal_common_ofi_provider_include=RXM["FI_PROVIDER"])],
