@@ -36,10 +36,12 @@ static void* call_verbs(const char* name, void* pd, uint64_t a, uint64_t b, uint
   if (--depth == 0 && region != NULL) __atomic_add_fetch(&registrations, 1, __ATOMIC_RELAXED);
   return region;
 }
+/* NOLINTBEGIN(bugprone-macro-parentheses): it defines a function */
 #define COUNTED(name)                                                                \
   void* name(void* pd, uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e) { \
     return call_verbs(#name, pd, a, b, c, d, e);                                     \
   }
+/* NOLINTEND(bugprone-macro-parentheses) */
 COUNTED(ibv_reg_mr)
 COUNTED(ibv_reg_mr_iova)
 COUNTED(ibv_reg_mr_iova2)
@@ -173,6 +175,7 @@ static void try_kind(const struct kind* kind) {
   char* buffer = kind->next(NULL);
   int everywhere = buffer != NULL;
   MPI_Allreduce(MPI_IN_PLACE, &everywhere, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): each kind's last buffer stays until the exit */
   if (!everywhere || buffer == NULL) return;
 
   const long before = registrations;

@@ -124,7 +124,8 @@ void add_forwarding(Variables& variables) {
   const std::string agent = self + " run --agent --";
   for (const char* name : {"OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"}) {
     const std::string users = value_of(name);
-    variables.emplace_back(name, users.ends_with(agent) ? users : boost::trim_copy(users + " " + agent));
+    variables.emplace_back(
+        name, users.ends_with(agent) ? users : boost::trim_copy(detail::text_of(users, ' ', agent)));
   }
 }
 

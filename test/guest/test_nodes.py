@@ -28,6 +28,9 @@ PartitionName=all Nodes=ALL Default=YES
 
 def start_slurm(*daemons):
     subprocess.run(["cp", "-a", CONDA.parent / "slurm/usr", "/"], check=True)
+    for name in ("slurmctld", "slurmd", "slurmstepd"):  # as the packages' scripts would
+        Path("/usr/sbin", name).unlink(missing_ok=True)
+        Path("/usr/sbin", name).symlink_to(f"{name}-wlm")
     for folder in ("/etc/slurm", "/etc/munge", "/run/munge", "/run/slurm", "/run/slurmd", "/var/lib/munge",
                    "/var/log/munge"):
         os.makedirs(folder, exist_ok=True)
@@ -61,7 +64,9 @@ def ssh(host, *command):
 class TwoNodes(Case):
     @classmethod
     def setUpClass(cls):
+        deadline = time.monotonic() + 300
         while not (SHARED / "ready").exists():
+            assert time.monotonic() < deadline, "node2 did not come up"
             time.sleep(1)
         agent = SHARED / "agent"
         agent.write_text(f'#!/bin/sh\ncd {ROOT} && exec python3 -m test_nodes ssh "$@"\n')

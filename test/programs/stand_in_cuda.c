@@ -213,7 +213,7 @@ int cuMemcpyHtoD_v2(uintptr_t to, uintptr_t from, size_t size) { return cuMemcpy
 int cuMemcpyDtoH_v2(uintptr_t to, uintptr_t from, size_t size) { return cuMemcpyAsync(to, from, size); }
 
 #define GIVES(name, type, value) \
-  int name(type* result) { return *result = (value), SUCCESS; }
+  int name(__typeof__(type)* result) { return *result = (value), SUCCESS; }
 GIVES(cuDeviceGetCount, int, 1)
 GIVES(cuDeviceGet, int, 0)
 GIVES(cuCtxGetDevice, int, 0)
