@@ -11,7 +11,7 @@ from common import CONDA, PINDOWN, PROGRAMS, ROOT, SCENES, Case, mca
 
 os.environ.update(UCX_TLS="rc_verbs,ud_verbs", UCX_NET_DEVICES="rxe0:1", UCX_RNDV_THRESH="16k",
                   UCX_UD_VERBS_ETH_DGID_CHECK="n", UCX_WARN_UNUSED_ENV_VARS="n", PRTE_MCA_prte_if_include="d0")
-UCX_PML = mca(pml="ucx", osc="ucx", pml_ucx_tls="any", pml_ucx_devices="any")
+UCX_PML = mca(pml="ucx", osc="ucx,sm", pml_ucx_tls="any", pml_ucx_devices="any")
 OVER_UCX = [*UCX_PML, *mca(btl="self"), "-x", f"LD_PRELOAD={PROGRAMS}/libcount_registrations.so"]
 OVER_UCT = mca(pml="ob1", osc="rdma", btl="self,uct", btl_uct_memory_domains="rxe0")
 STALENESS = PROGRAMS / "mpi_staleness"

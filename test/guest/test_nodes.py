@@ -35,9 +35,10 @@ def start_slurm(*daemons):
                    "/var/log/munge"):
         os.makedirs(folder, exist_ok=True)
     Path("/etc/slurm/slurm.conf").write_text(SLURM_CONF)
+    Path("/etc/slurm/cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # it then looks for no mount
     Path("/etc/munge/munge.key").write_text("a key for two guests with no network" * 2)
     for command in (["munged", "--force"], *([daemon] for daemon in daemons)):
-        subprocess.run(command, check=True, stderr=subprocess.DEVNULL)
+        subprocess.run(command, check=True)
 
 
 def serve():

@@ -4,8 +4,8 @@ import re
 import shlex
 
 from common import CONDA, PINDOWN, PROGRAMS, Case, mca
+from test_mpi import UCX_PML
 
-UCX_PML = mca(pml="ucx", osc="ucx,sm", pml_ucx_tls="any", pml_ucx_devices="any")
 RXM = {"FI_PROVIDER": "verbs;ofi_rxm", "FI_UNIVERSE_SIZE": 2}  # its queues are otherwise too long for Soft-RoCE
 OFI_MTL = mca(pml="cm", mtl="ofi", btl="self", osc="^ucx")
 OPEN_MPI_4 = ["mpirun", "--oversubscribe", "-n", 2]
