@@ -70,7 +70,7 @@ foreach(name hsa-runtime64 ze_loader amdhip64)
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/gpus)
 endforeach()
 target_compile_definitions(test_support PUBLIC TEST_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
-add_dependencies(test_support stand_in_cuda stand_in_amdhip64 stand_in_ze_loader)
+add_dependencies(api_tests stand_in_cuda stand_in_amdhip64 stand_in_ze_loader)
 
 # What the tests in system/ and guest/ run.
 if(PINDOWN_SANITIZE)

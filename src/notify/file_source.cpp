@@ -84,7 +84,7 @@ const Refusal* FileSource::watch_file(const Mapping& mapping) noexcept {
   return dispatcher_.with_lock([&](Mappings&) -> const Refusal* {
     const int watch = inotify_.add(file.handle().get());
     if (watch < 0) return watch == -EACCES ? &kNoFile : &kNoInotify;
-    return files_.add_watch(mapping, watch) ? nullptr : &kNoInotify;
+    return files_.add_watch(mapping, watch, file.is_on_disk()) ? nullptr : &kNoInotify;
   });
 }
 

@@ -20,6 +20,7 @@ class FoundFile {
   [[nodiscard]] const Refusal* refusal() const noexcept { return refusal_; }
   [[nodiscard]] bool needs_trial() const noexcept { return if_trial_fails_ != nullptr; }
   [[nodiscard]] const Refusal* if_trial_fails() const noexcept { return if_trial_fails_; }
+  [[nodiscard]] bool is_on_disk() const noexcept { return if_trial_fails_ == &kSilentFileSystem; }
   // An empty file with no name, on the same file system.
   [[nodiscard]] Descriptor make_sibling() const noexcept;
 

@@ -47,18 +47,20 @@ MappedFiles::File* MappedFiles::find_or_add(Mapping::File id, Range range) noexc
   return nullptr;
 }
 
-bool MappedFiles::add_watch(const Mapping& mapping, int watch) noexcept {
+bool MappedFiles::add_watch(const Mapping& mapping, int watch, bool on_disk) noexcept {
   File* file = find_or_add(mapping.file, mapping.range);
   if (file == nullptr) return inotify_.remove(watch), false;
   file->watch = watch;
+  file->on_disk = on_disk;
   close_handle(*file);
   return true;
 }
 
 bool MappedFiles::follow(const Mapping& mapping) noexcept {
   const File* file = find(mapping.file);
-  return file != nullptr && file->watch >= 0 && find_or_add(mapping.file, mapping.range) != nullptr &&
-         followed_.add(mapping.range);
+  return file != nullptr && file->watch >= 0 &&
+         (!file->on_disk || mapping.backing == Backing::private_file) &&
+         find_or_add(mapping.file, mapping.range) != nullptr && followed_.add(mapping.range);
 }
 
 // With no memory to split a range it stays whole, which costs only needless invalidations.

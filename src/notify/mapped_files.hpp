@@ -22,6 +22,7 @@ class MappedFiles {
     Descriptor handle;               // O_PATH, until there is a watch
     long seals = 0;                  // when it was mapped
     int watch = -1;
+    bool on_disk = false;  // so its watch does not suffice for a shared mapping
     File* next_free = nullptr;
   };
 
@@ -30,7 +31,7 @@ class MappedFiles {
   // The program has mapped its descriptor, shared.
   void keep_handle(Range range, int descriptor) noexcept;
   // Takes over a watch. False if there is no room for it.
-  bool add_watch(const Mapping& mapping, int watch) noexcept;
+  bool add_watch(const Mapping& mapping, int watch, bool on_disk) noexcept;
   // False unless the mapping's file has a watch. From now that watch's events are for this mapping too.
   bool follow(const Mapping& mapping) noexcept;
   // Nothing is mapped there any more.
