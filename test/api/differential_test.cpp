@@ -103,6 +103,7 @@ TEST_P(Differential, CacheChangesNoResultAndHardlyAMapping) {
   uint64_t apart = 0;
   uint64_t joined = 0;
   for (uint64_t made = 0, seed = setting("DIFFERENTIAL_SEED", 1); made < wanted; made += all.size(), ++seed) {
+    alarm(300);  // the time limit is for each seed
     std::ranges::generate(all, std::mt19937(seed));
     const std::vector<Step> cached = run(all, threads, true);
     const std::vector<Step> plain = run(all, threads, false);
