@@ -10,7 +10,7 @@
 namespace pindown::check {
 
 inline const size_t kPage = getpagesize();
-inline const size_t kSize = 8 * kPage;  // of the bytes that a trial judges
+inline const size_t kSize = size_t{8} * getpagesize();  // of the bytes that a trial judges
 inline constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 inline constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS;
 

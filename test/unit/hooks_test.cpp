@@ -54,7 +54,11 @@ class Hooks : public testing::Test {
     auto* entry = static_cast<char*>(LibcEntries::get().function(kShmat));
     const Range pages = pages_of(entry, code.size());
     ASSERT_EQ(mprotect(pages.pointer(), pages.size(), PROT_READ | PROT_WRITE | PROT_EXEC), 0);
-    std::ranges::copy(code, entry);
+    // The kernel makes the copy, as ThreadSanitizer cannot follow a write to code.
+    std::array<int, 2> ends{};
+    ASSERT_EQ(pipe(ends.data()), 0);
+    raw_syscall(SYS_write, ends[1], code.data(), code.size());
+    ASSERT_EQ(raw_syscall(SYS_read, ends[0], entry, code.size()), std::ssize(code));
     __builtin___clear_cache(entry, entry + code.size());
     ASSERT_EQ(mprotect(pages.pointer(), pages.size(), PROT_READ | PROT_EXEC), 0);
   }
