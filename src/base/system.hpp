@@ -55,12 +55,14 @@ inline bool is_readable(uintptr_t address) noexcept {
   return address != 0 && raw_syscall(SYS_rt_sigprocmask, -1, address, nullptr, sizeof(uint64_t)) == -EINVAL;
 }
 
-// False if the object at this address, which need not be valid, cannot be read.
+// False if the object at this address, which need not be valid, cannot be read. It may lie anywhere, so no
+// sanitizer may judge the read.
 template <typename T>
-bool copy_if_readable(uintptr_t address, T& copy) noexcept {
+[[gnu::no_sanitize_address]] bool copy_if_readable(uintptr_t address, T& copy) noexcept {
   constexpr uintptr_t kWord = sizeof(uint64_t);
   if (!is_readable(address & -kWord) || !is_readable((address + sizeof(T) - 1) & -kWord)) return false;
-  std::memcpy(&copy, reinterpret_cast<const void*>(address), sizeof(T));
+  for (size_t i = 0; i < sizeof(T); ++i)
+    reinterpret_cast<char*>(&copy)[i] = reinterpret_cast<const volatile char*>(address)[i];
   return true;
 }
 
