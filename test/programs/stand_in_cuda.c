@@ -117,11 +117,12 @@ int cuMemUnmap(uintptr_t address) {
 }
 
 int cuMemGetAddressRange_v2(uintptr_t* address, size_t* size, uintptr_t within) {
+  pthread_mutex_lock(&mutex);
   const struct allocation* found = find(within);
-  if (found == NULL) return NOT_FOUND;
-  if (address != NULL) *address = found->address;
-  if (size != NULL) *size = found->size;
-  return SUCCESS;
+  if (found != NULL && address != NULL) *address = found->address;
+  if (found != NULL && size != NULL) *size = found->size;
+  pthread_mutex_unlock(&mutex);
+  return found != NULL ? SUCCESS : NOT_FOUND;
 }
 
 long stand_in_queries;
@@ -186,8 +187,10 @@ int cuPointerGetAttributes(unsigned count, const int* attributes, void** values,
 }
 
 int cuPointerSetAttribute(const int* value, int attribute, uintptr_t address) {
+  pthread_mutex_lock(&mutex);
   struct allocation* found = find(address);
   if (found != NULL && attribute == 6) found->synchronous = *value;
+  pthread_mutex_unlock(&mutex);
   return found != NULL ? SUCCESS : INVALID_VALUE;
 }
 
