@@ -115,7 +115,7 @@ class Plugins(Case):
 
     def test_check_fails_when_we_are_worse(self):
         launcher = self.folder / "it's a launcher"
-        launcher.write_text('#!/bin/sh\ncase $1 in env) n=1;; *) n=36;; esac\necho pindown-check reused 0 36 $n 5\n')
+        launcher.write_text('#!/bin/sh\ncase $2 in *=yes) n=1;; *) n=36;; esac\necho pindown-check reused 0 36 $n 5\n')
         launcher.chmod(0o755)
         report = json.loads(self.call(PINDOWN, "check", "--mpi", "--json", "--", launcher, cwd=self.folder,
                                       status=1).stdout)
