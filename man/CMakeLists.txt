@@ -7,6 +7,7 @@ if(NOT Python3_FOUND)
   return()
 endif()
 file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/pindown/*.h)
+list(FILTER headers EXCLUDE REGEX "/inline.h$")
 add_custom_command(OUTPUT man3/pindown_acquire.3
   COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/from_headers.py man3 ${headers}
   DEPENDS from_headers.py ${headers} VERBATIM)

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 # A comment, and the declarations that follow it with no blank line between.
-GROUP = re.compile(r"^(?:/\*((?:(?!\*/).)*)\*/\n)?((?:[\w *]+\bpindown_\w+\([^;{]*\);\n)+)", re.M | re.S)
+GROUP = re.compile(r"^(?:/\*((?:(?!\*/).)*)\*/\n)?((?:\w[\w *]*\bpindown_\w+\([^;{]*\);\n)+)", re.M | re.S)
 
 
 def escaped(text: str) -> str:

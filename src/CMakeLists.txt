@@ -70,7 +70,7 @@ add_library(pindown_objects OBJECT
   watch/verbs_monitor.cpp
   watch/watch_list.cpp)
 target_include_directories(pindown_objects PUBLIC . ../include)
-target_compile_definitions(pindown_objects PRIVATE PINDOWN_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(pindown_objects PRIVATE PINDOWN_VERSION="${PROJECT_VERSION}" PUBLIC PINDOWN_NO_INLINE)
 target_compile_options(pindown_objects PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_link_libraries(pindown_objects
   PUBLIC Boost::headers PkgConfig::verbs PkgConfig::uring Threads::Threads ${CMAKE_DL_LIBS})

@@ -9,6 +9,10 @@
  * Fork. A child inherits no registration and no watch. An inherited cache starts afresh in the child, and
  * never unpins what the parent pinned. The child may release regions that were held at the fork.
  *
+ * Inlining. With GCC or Clang, an acquire's hit, the release, the handle and the keys are compiled into their
+ * callers, and work with every later library. Define PINDOWN_NO_INLINE before this header to have plain
+ * calls.
+ *
  * Structs grow at the end only. Zero one, then set its struct_size to its sizeof. */
 #ifndef PINDOWN_PINDOWN_H
 #define PINDOWN_PINDOWN_H
@@ -22,6 +26,12 @@
 #define PINDOWN_VERSION_PATCH 0
 #define PINDOWN_VERSION_AT_LEAST(major, minor) \
   (PINDOWN_VERSION_MAJOR > (major) || (PINDOWN_VERSION_MAJOR == (major) && PINDOWN_VERSION_MINOR >= (minor)))
+
+#if !defined(PINDOWN_NO_INLINE) &&                                                                 \
+    (!defined(__GNUC__) || !defined(__LP64__) || !(defined(__x86_64__) || defined(__aarch64__)) || \
+     defined(__INTEL_COMPILER) || defined(__NVCOMPILER) || defined(__CUDACC__) || defined(__HIP__))
+#define PINDOWN_NO_INLINE
+#endif
 
 #if defined(__has_attribute)
 #if __has_attribute(noplt)
@@ -376,5 +386,9 @@ const char* pindown_version(void);
 
 #ifdef __cplusplus
 }
+#endif
+
+#if !defined(PINDOWN_NO_INLINE)
+#include <pindown/inline.h>
 #endif
 #endif

@@ -278,9 +278,10 @@ class Cache {
                                      std::error_code& error) noexcept {
     const uint64_t iova = placement.iova.value_or(reinterpret_cast<uintptr_t>(bytes.data()));
     pindown_region* region = nullptr;
-    const auto call = placement.exact ? pindown_acquire_exact : pindown_acquire_iova;
+    const auto rights = static_cast<unsigned>(access);
     error = internal::code_of(
-        call(get(), bytes.data(), bytes.size(), iova, static_cast<unsigned>(access), &region));
+        placement.exact ? acquire_exact(bytes, iova, rights, region)
+                        : pindown_acquire_iova(get(), bytes.data(), bytes.size(), iova, rights, &region));
     return {get(), region, iova, bytes.size()};
   }
 
@@ -339,6 +340,13 @@ class Cache {
     explicit Adopt() = default;
   };
   Cache(Adopt /*tag*/, pindown_cache* cache) noexcept : cache_(cache) {}
+
+  // With a variable of its own, so that a hit's region can stay in a register.
+  int acquire_exact(Bytes bytes, uint64_t iova, unsigned rights, pindown_region*& region) noexcept {
+    pindown_region* made = nullptr;
+    const int status = pindown_acquire_exact(get(), bytes.data(), bytes.size(), iova, rights, &made);
+    return region = made, status;
+  }
 
   int create(const pindown_backend& backend, const Options& options) noexcept {
     const pindown_options plain = options.plain();

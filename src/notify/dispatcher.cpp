@@ -33,8 +33,10 @@ Dispatcher::Dispatcher() : unlocked_(*static_cast<Unlocked*>(map_pages_wiped_on_
 
 Dispatcher::~Dispatcher() { munmap(&unlocked_, sizeof(Unlocked)); }
 
-std::unique_ptr<EventQueue> Dispatcher::open_queue(const EventSources& sources, uint64_t* mirror) {
+std::unique_ptr<EventQueue> Dispatcher::open_queue(const EventSources& sources, uint64_t* mirror,
+                                                   bool skips_single_use) {
   auto queue = std::make_unique<EventQueue>(pieces_, sources);
+  if (skips_single_use) queue->single_use.emplace();
   Lock lock(lock_);
   const int error = sources.empty() ? 0 : mappings_.open();
   if (error == 0) queue->counter = unlocked_.counters.allocate(mirror);
@@ -70,6 +72,8 @@ const Refusal* Dispatcher::watch(EventQueue& queue, Range range, Allowed allowed
   }
   Lock lock(lock_);
   catch_up();
+  if (queue.single_use && queue.single_use->note_miss(range) && !queue.promised.overlaps(range))
+    return &kSingleUse;
   if (raw_discards_.overlap(range)) {
     raw_discards_.await_unlocking(lock, range);
     catch_up();
@@ -126,6 +130,7 @@ const Refusal* Dispatcher::watch_mapping(EventQueue& queue, Range wanted, Allowe
   }
   // Only now is it safe to touch the page, which might have been another userfaultfd's to fill.
   if (!is_accessible(*mapping, wanted.begin)) return &kSpecial;
+  if (queue.needs_watches()) purged_.forget(whole);
   if (allowed == Allowed::watched_files && mapping->backing != Backing::anonymous) queue.lasting.add(whole);
   return queue.watched.replace(whole.intersection(bounds)) ? nullptr : &kNoMemory;
 }
@@ -212,11 +217,24 @@ void Dispatcher::end_call(InFlight::Ticket ticket, const Change& change, bool st
   const Lock lock = still_mapped ? lock_for_hook() : Lock();
   if (!lock && change.effect == Effect::discard) post({change.range, Effect::unknown});
   unlocked_.in_flight.leave(ticket);
-  if (!lock) return;
+  if (!lock || (change.effect == Effect::discard && leave_unwatched(change.range))) return;
   for (EventQueue& queue : queues_) {
     if (change.effect == Effect::discard) watch_again(queue, change.range);
   }
   keep_joined(change.range);
+}
+
+// Files are slow to watch again, and a promise would end with the watch.
+bool Dispatcher::leave_unwatched(Range discarded) noexcept {
+  bool watched = false;
+  for (const EventQueue& queue : queues_) {
+    if (queue.lasting.overlaps(discarded)) return false;
+    watched = watched || (queue.needs_watches() && queue.watched.overlaps(discarded));
+  }
+  if (!watched) return purged_.contain(discarded);
+  if (!purged_.leave_unwatched(discarded)) return false;
+  for (EventQueue& queue : queues_) queue.receive({discarded, Effect::unknown});
+  return true;
 }
 
 // What cannot be watched again leaves the queue's watched ranges.
@@ -249,6 +267,9 @@ void Dispatcher::after_map(Range range, bool rounded_up, int shared_file) noexce
   catch_up();
   deliver({range, Effect::unmap});
   exposure_.note_hooked_map(range);
+  for (EventQueue& queue : queues_) {
+    if (queue.single_use) queue.single_use->note_map(range);
+  }
   for (EventSource* source : sources_) {
     if (shared_file >= 0) source->note_shared_map(range, shared_file);
   }
@@ -263,6 +284,10 @@ Range Dispatcher::segment_at(uintptr_t address) noexcept {
 
 void Dispatcher::before_flags_change(Range range) noexcept {
   if (const Lock lock = lock_for_hook()) keep_joined(range);
+}
+
+void Dispatcher::before_fork() noexcept {
+  if (const Lock lock = lock_for_hook()) purged_.give_up([this](Range range) { keep_joined(range); });
 }
 
 void Dispatcher::keep_joined(Range range) noexcept {
@@ -311,6 +336,7 @@ void Dispatcher::catch_up() noexcept {
 
 void Dispatcher::deliver(const Change& change) noexcept {
   exposure_.note(change);
+  if (change.effect == Effect::unmap) purged_.forget(change.range);
   if (change.raw && (change.effect == Effect::discard || change.effect == Effect::unknown))
     raw_discards_.add(change.range);
   for (EventSource* source : sources_) source->note(change);

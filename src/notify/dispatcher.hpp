@@ -10,6 +10,7 @@
 #include "notify/exposure.hpp"
 #include "notify/inbox.hpp"
 #include "notify/mappings.hpp"
+#include "notify/purged_ranges.hpp"
 #include "notify/raw_discards.hpp"
 #include "notify/subscriber.hpp"
 
@@ -38,7 +39,8 @@ class Dispatcher {
   // For subscribers.
 
   // Each source must live as long as the dispatcher. Throws.
-  std::unique_ptr<EventQueue> open_queue(const EventSources& sources, uint64_t* mirror);
+  std::unique_ptr<EventQueue> open_queue(const EventSources& sources, uint64_t* mirror,
+                                         bool skips_single_use = false);
   void close_queue(std::unique_ptr<EventQueue> queue) noexcept;
   // Null on success.
   const Refusal* watch(EventQueue& queue, Range range, Allowed allowed) noexcept;
@@ -68,6 +70,8 @@ class Dispatcher {
   Range segment_at(uintptr_t address) noexcept;
   // Before a call changes the protection of mappings, or another of their flags.
   void before_flags_change(Range range) noexcept;
+  // A child could never join the parts of a mapping that we have split.
+  void before_fork() noexcept;
 
   // For a source that may not wait for the lock.
 
@@ -120,6 +124,7 @@ class Dispatcher {
                                const InFlight::Snapshot& changing) noexcept;
   const Refusal* check(const EventQueue& queue, std::optional<Mapping>& mapping, Allowed allowed) noexcept;
   void drop_watch(EventQueue& queue, Range piece, size_t largest) noexcept;
+  bool leave_unwatched(Range discarded) noexcept;
   void watch_again(EventQueue& queue, Range discarded) noexcept;
   void keep_joined(Range range) noexcept;
 
@@ -132,6 +137,7 @@ class Dispatcher {
   Pool<RangeSet::Piece> pieces_{arena_};
   Exposure exposure_{pieces_};
   RawDiscards raw_discards_{pieces_};
+  PurgedRanges purged_{pieces_};
   boost::intrusive::list<EventQueue> queues_;
   std::atomic<bool> watches_segments_ = false;  // now or ever
 };

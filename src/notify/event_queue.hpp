@@ -2,11 +2,13 @@
 #pragma once
 
 #include <boost/intrusive/list_hook.hpp>
+#include <optional>
 
 #include "notify/change.hpp"
 #include "notify/change_counter.hpp"
 #include "notify/changed_ranges.hpp"
 #include "notify/event_source.hpp"
+#include "notify/single_use_mappings.hpp"
 
 namespace pindown::detail {
 
@@ -23,6 +25,7 @@ struct EventQueue : boost::intrusive::list_base_hook<> {
 
   // Whatever leaves `watched` counts as changed, so a watch is never forgotten with its regions alive.
   void receive(const Change& change) noexcept {
+    if (change.effect == Effect::unmap && single_use) single_use->note_unmap(change.range);
     if (change.effect != Effect::discard && !lasting.empty()) {
       promised.erase_at_least(change.range);
       lasting.erase(change.range);
@@ -37,6 +40,7 @@ struct EventQueue : boost::intrusive::list_base_hook<> {
   RangeSet
       lasting;  // stays watched with no region in it: what is promised, and files, which are slow to watch
   ChangedRanges changed;
+  std::optional<SingleUseMappings> single_use;  // if the subscriber can do without a watch
   const EventSources sources;
   ChangeCounter* counter = nullptr;
 };

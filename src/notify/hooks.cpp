@@ -175,8 +175,8 @@ std::array<void*, kHookCount> hooks_of_layer() {
           code(hook_mprotect<layer>), code(hook_ioctl<layer>),           code(hook_syscall<layer>)};
 }
 
-bool entry_is_known(size_t hook) {
-  void* function = LibcEntries::get().function(hook);
+[[gnu::always_inline]] inline bool entry_is_known(const LibcEntries& libc, size_t hook) {
+  void* function = libc.function(hook);
   return function == nullptr || EntryPatch::first_word(function) == known_entries[hook];
 }
 
@@ -190,7 +190,7 @@ void add_layer() {
   const size_t layer = layers_used;
   if (layer == kHookLayers) fail(EBUSY, "cannot patch libc: another library keeps patching it too");
   for (size_t hook = 0; hook < kHookCount; ++hook) {
-    if (entry_is_known(hook) || EntryPatch::destination(libc.function(hook)) != nullptr) continue;
+    if (entry_is_known(libc, hook) || EntryPatch::destination(libc.function(hook)) != nullptr) continue;
     if (libc.is_patched(hook))
       fail(EBUSY, "cannot patch libc: a debugger or another library has patched ", LibcEntries::name(hook),
            " in a way that pindown cannot go on to");
@@ -198,7 +198,7 @@ void add_layer() {
   const std::array<std::array<void*, kHookCount>, kHookLayers> hooks{
       hooks_of_layer<0>(), hooks_of_layer<1>(), hooks_of_layer<2>(), hooks_of_layer<3>()};
   for (size_t hook = 0; hook < kHookCount; ++hook) {
-    if (entry_is_known(hook)) continue;
+    if (entry_is_known(libc, hook)) continue;
     void* next = displaced[layer][hook] = EntryPatch::destination(libc.function(hook));
     void* ours = hooks[layer][hook];
     EntryPatch::apply(libc.function(hook), hook == kSyscall ? route_syscall(layer, ours, next) : ours);
@@ -236,8 +236,10 @@ bool prove_hooks_fire() {
 }
 
 bool hooks_intact() noexcept {
+  const LibcEntries& libc = LibcEntries::get();
+#pragma GCC unroll 16
   for (size_t hook = 0; hook < kHookCount; ++hook) {
-    if (!entry_is_known(hook)) return false;
+    if (!entry_is_known(libc, hook)) return false;
   }
   return true;
 }

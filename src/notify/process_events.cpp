@@ -2,30 +2,39 @@
 
 #include <pthread.h>
 
+#include "base/blocked_signals.hpp"
 #include "base/error.hpp"
 
 namespace pindown::detail {
 namespace {
 
 std::mutex start_mutex;
-ProcessEvents* current = nullptr;
+std::atomic<ProcessEvents*> current = nullptr;
 
 }  // namespace
 
 ProcessEvents& ProcessEvents::get() {
-  static const int registered = pthread_atfork(nullptr, nullptr, after_fork_in_child);
+  static const int registered = pthread_atfork(before_fork, nullptr, after_fork_in_child);
   if (registered != 0) fail_errno(registered, "pthread_atfork");
   const std::lock_guard starting(start_mutex);
-  if (current == nullptr || current->dispatcher_.inherited()) current = new ProcessEvents;
+  if (current == nullptr || current.load()->dispatcher_.inherited()) current = new ProcessEvents;
   return *current;
+}
+
+void ProcessEvents::before_fork() {
+  ProcessEvents* events = current;
+  if (events == nullptr || events->dispatcher_.inherited()) return;
+  const BlockedSignals blocked;
+  events->dispatcher_.before_fork();
 }
 
 void ProcessEvents::after_fork_in_child() {
   new (&start_mutex) std::mutex;
-  if (current == nullptr) return;
-  current->userfaultfd_.close_descriptors();
-  current->files_.close_descriptors();
-  current->dispatcher_.close_descriptors();
+  ProcessEvents* events = current;
+  if (events == nullptr) return;
+  events->userfaultfd_.close_descriptors();
+  events->files_.close_descriptors();
+  events->dispatcher_.close_descriptors();
 }
 
 }  // namespace pindown::detail

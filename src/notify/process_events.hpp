@@ -19,6 +19,7 @@ class ProcessEvents {
 
  private:
   ProcessEvents() = default;
+  static void before_fork();
   static void after_fork_in_child();
 
   Dispatcher dispatcher_;

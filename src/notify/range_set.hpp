@@ -33,6 +33,7 @@ class RangeSet {
   void swap(RangeSet& other) noexcept { pieces_.swap(other.pieces_); }
 
   [[nodiscard]] bool empty() const noexcept { return pieces_.empty(); }
+  [[nodiscard]] size_t size() const noexcept { return pieces_.size(); }
   // The whole of the lowest piece that overlaps the range, or an empty range.
   [[nodiscard]] Range first_overlap(Range range) const noexcept;
   [[nodiscard]] bool overlaps(Range range) const noexcept { return !first_overlap(range).empty(); }

@@ -32,6 +32,8 @@ inline constexpr Refusal kTooManyWatches{ENOSPC, "the process is near its limit 
 inline constexpr Refusal kQuotaReached{ENOSPC, "the user has as many watches as the module allows"};
 inline constexpr Refusal kNoMemory{ENOMEM, "there was no memory for a watch"};
 inline constexpr Refusal kMonitorLost{EIO, "the monitor's descriptor was closed, or its hooks overwritten"};
+// Only a cache gets this one, which is a choice and no failure.
+inline constexpr Refusal kSingleUse{EAGAIN, "new mappings have lately been used only once"};
 inline constexpr Refusal kNoMonitor{EOPNOTSUPP, "the monitor is 'none'"};
 
 }  // namespace pindown::detail

@@ -47,6 +47,8 @@ class Subscription {
   [[nodiscard]] virtual const Refusal* watch(Range range, Cookie cookie, bool checks_files) noexcept = 0;
   // The user vouches for the shared memory that is in the range now. Null on success. Thread-safe.
   [[nodiscard]] virtual const Refusal* accept_promise(Range /*range*/) noexcept { return nullptr; }
+  // A range whose watch has ended was used again while it lasted. Thread-safe.
+  virtual void note_reuse() noexcept {}
 
   // The rest is not thread-safe.
   // Ends a watch that the subscriber no longer counts among its needs.
@@ -72,11 +74,17 @@ using SubscriptionPtr = std::unique_ptr<Subscription, EndSubscription>;
 struct SubscriptionOptions {
   pindown_monitor_kind kind = PINDOWN_MONITOR_AUTO;
   bool keep_shared = false;
-  uint64_t* mirror = nullptr;  // a word of the caller's that moves with the counter
+  uint64_t* mirror = nullptr;     // a word of the caller's that moves with the counter
+  bool skips_single_use = false;  // a watch may be refused as kSingleUse
 
   static SubscriptionOptions from(const pindown_options& settings, uint64_t* mirror = nullptr) {
     return {static_cast<pindown_monitor_kind>(settings.monitor), (settings.flags & PINDOWN_KEEP_SHARED) != 0,
             mirror};
+  }
+  static SubscriptionOptions for_a_cache(const pindown_options& settings) {
+    SubscriptionOptions options = from(settings);
+    options.skips_single_use = true;
+    return options;
   }
 };
 

@@ -11,7 +11,7 @@ UserSubscription::UserSubscription(const SubscriptionOptions& options) : options
     follows_files_ = !options.keep_shared && std::ranges::count(sources_, &events_.hooks()) != 0 &&
                      events_.hooks().proved();
     if (follows_files_) use(events_.files());
-    queue_ = events_.dispatcher().open_queue(sources_, options.mirror);
+    queue_ = events_.dispatcher().open_queue(sources_, options.mirror, options.skips_single_use);
   } catch (...) {
     leave_sources();
     throw;

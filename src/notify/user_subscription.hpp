@@ -28,6 +28,9 @@ class UserSubscription final : public Subscription {
   }
   [[nodiscard]] const Refusal* watch(Range range, Cookie cookie, bool checks_files) noexcept override;
   [[nodiscard]] const Refusal* accept_promise(Range range) noexcept override;
+  void note_reuse() noexcept override {
+    if (queue_->single_use) queue_->single_use->end_streak();
+  }
   void unwatch(Range range, Cookie cookie, const Subscriber& subscriber) noexcept override;
   void drain(Subscriber& subscriber) noexcept override;
   int descriptor() override;

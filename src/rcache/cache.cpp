@@ -9,8 +9,8 @@
 namespace pindown::detail {
 
 Cache::Cache(std::vector<Backend> backends, const pindown_options& settings)
-    : backends_(std::move(backends)), settings_(settings) {
-  lookup_.changes().adopt(subscribe(SubscriptionOptions::from(settings_)));
+    : pindown_inline_cache{}, backends_(std::move(backends)), settings_(settings) {
+  lookup_.changes().adopt(subscribe(SubscriptionOptions::for_a_cache(settings_)));
 }
 
 Cache* Cache::create(std::span<const pindown_backend> backends, const pindown_options* options) {
@@ -64,14 +64,14 @@ bool Cache::await_events() { return inherited() || lookup_.changes().subscriptio
 
 pindown_region* Cache::hit_without_lock(const Request& request) noexcept {
   pindown_region* referenced = nullptr;
-  if (lookup_.hit_through_tree(request.transfer, referenced, request.bounds)) {
+  if (lookup_.hit_through_tree(request, referenced)) {
     const Region& region = static_cast<LookupEntry*>(referenced)->region();
     if (!region.has(Region::kOnDevice) ||
         (!DeviceRegions::hit_should_sweep() && DeviceRegions::serves(region, request)))
       return referenced;
     lookup_.uncount_hit();
   }
-  if (referenced != nullptr) release(*static_cast<LookupEntry*>(referenced));
+  if (referenced != nullptr) take_back(*static_cast<LookupEntry*>(referenced));
   return nullptr;
 }
 
@@ -105,7 +105,8 @@ pindown_region* Cache::acquire(const Request& request) {
   ReferenceCounts::enrol_thread();
   std::unique_ptr<DeviceMemory> device;  // before the lock, so that it is freed without that
   CacheLock lock = lock_and_catch_up();
-  Region* region = trusted ? hit_with_lock_unlocking(lock, request) : nullptr;
+  const bool may_reuse = trusted && lookup_.tree().first_overlap(wanted.bytes) != nullptr;
+  Region* region = may_reuse ? hit_with_lock_unlocking(lock, request) : nullptr;
   while (region == nullptr) {
     const unsigned drivers = known_gpu_drivers();
     if (drivers != 0 || request.dmabuf != nullptr) {
@@ -114,8 +115,9 @@ pindown_region* Cache::acquire(const Request& request) {
       device = request.dmabuf != nullptr ? std::make_unique<CallersDmabuf>(*request.dmabuf)
                                          : find_gpu_memory(request.transfer.bytes());
     }
-    region = device ? &registrar_.device_miss_unlocking(lock, request, device)
-                    : registrar_.miss_unlocking(lock, request, wanted, trusted && request.merges, drivers);
+    region = device
+                 ? &registrar_.device_miss_unlocking(lock, request, device)
+                 : registrar_.miss_unlocking(lock, request, wanted, may_reuse && request.merges(), drivers);
   }
   lookup_.extend_own_counters();
   return region->entry;
@@ -133,9 +135,7 @@ pindown_region* Cache::look_up(const Request& request) {
 
 // Once the entry has closed, a thread may be summing the references. The lock waits for that to finish.
 void Cache::hold(LookupEntry& entry) noexcept {
-  const ThreadCounters& counters = lookup_.references().own();
-  const bool counted = counters.covers(entry);
-  if (counted) counters.of(entry).acquire();
+  const bool counted = lookup_.references().take(entry);
   if (counted && !entry.closed()) return;
   const CacheLock lock(mutex_);
   if (references_after_end_ != 0) {
@@ -183,6 +183,12 @@ void Cache::listen(const pindown_listener& listener) {
 void Cache::add_waiters(DrainWaiters::Waiters& waiters) noexcept {
   CacheLock lock(mutex_);
   retirement_.add_waiters_unlocking(lock, waiters);
+}
+
+// Another thread may have seen the reference, and left the unpin to us.
+void Cache::take_back(LookupEntry& entry) noexcept {
+  lookup_.references().take_back(entry);
+  if (entry.reports_releases()) report_release(entry.region());
 }
 
 void Cache::release_with_lock(Region& region) noexcept {
@@ -306,7 +312,7 @@ bool Cache::disown_if_inherited() noexcept {
 }
 
 void Cache::restart_in_child() {
-  SubscriptionPtr fresh = subscribe(SubscriptionOptions::from(settings_));
+  SubscriptionPtr fresh = subscribe(SubscriptionOptions::for_a_cache(settings_));
   ProcessBudget& process = ProcessBudget::get();
   {
     CacheLock lock(mutex_);

@@ -8,30 +8,29 @@
 
 namespace pindown::detail {
 
-class Cache {
+// The C API's pindown_cache points to its base, which is what the hit and the release read.
+class Cache : public pindown_inline_cache {
  public:
   // There is a backend for each domain. `options` may be null.
   static Cache* create(std::span<const pindown_backend> backends, const pindown_options* options);
   void destroy() noexcept;
 
-  // The fast path. If it fails, the caller releases `referenced` and calls acquire.
-  [[gnu::always_inline]] bool hit(const Transfer& transfer, pindown_region*& referenced) noexcept {
-    return lookup_.hit(transfer, referenced);
+  // For a hit that its entry did not serve. If this fails too, it gives the reference back.
+  bool finish_hit(pindown_region* referenced, const Transfer& transfer) noexcept {
+    if (referenced == nullptr) return false;
+    auto& entry = *static_cast<LookupEntry*>(referenced);
+    return lookup_.finish_hit(entry.region(), transfer) || (take_back(entry), false);
   }
-  void uncount_hit() noexcept { lookup_.uncount_hit(); }
   // Everything else, errors included. Throws.
   pindown_region* acquire(const Request& request);
   // Null on a miss.
   pindown_region* look_up(const Request& request);
 
   [[gnu::always_inline]] void release(LookupEntry& entry) noexcept {
-    const ThreadCounters& counters = lookup_.references().own();
-    if (!counters.covers(entry)) [[unlikely]]
-      return release_with_lock(entry.region());
-    counters.of(entry).release();
-    if (!entry.releases_are_plain() || !lookup_.changes().drained()) [[unlikely]]
-      report_release(entry.region());
+    if (pindown_inline_release(this, &entry) == 0) release_with_lock(entry.region());
   }
+  // For a release that is counted, and that has more to do.
+  void report_release(Region& region) noexcept;
 
   // These are for a region that the caller holds.
   void hold(LookupEntry& entry) noexcept;
@@ -67,8 +66,8 @@ class Cache {
 
   CacheLock lock_and_catch_up();
   CacheLock lock_and_make_progress();
+  void take_back(LookupEntry& entry) noexcept;
   void release_with_lock(Region& region) noexcept;
-  void report_release(Region& region) noexcept;
   void after_release_unlocking(CacheLock& lock, Region& region) noexcept;
 
   [[nodiscard]] bool inherited() noexcept { return lookup_.changes().subscription().inherited(); }
@@ -85,7 +84,7 @@ class Cache {
   Arena arena_;
   CacheBudget budget_{settings_, backend_.callbacks()};
   RegionPool pool_{arena_, budget_.expected_regions(), backends_.size() - 1};
-  Lookup lookup_{arena_, pool_, budget_.expected_regions()};
+  Lookup lookup_{*this, arena_, pool_, budget_.expected_regions()};
   EvictionPolicy policy_{lookup_.references(), budget_.configured().bytes};
   Retirement retirement_{backend_, pool_, lookup_, policy_, budget_, stats_};
   Evictor evictor_{mutex_, backend_, lookup_, policy_, budget_, retirement_, stats_};

@@ -18,29 +18,14 @@ int acquire_request(pindown_cache* cache, const Request& request, pindown_region
   });
 }
 
-// `*region` is a reference that the fast path took and could not use.
-[[gnu::noinline]] int acquire_slowly(pindown_cache* cache, const void* addr, size_t length, unsigned access,
-                                     pindown_region** region, uint64_t iova_offset) {
-  if (cache != nullptr && region != nullptr) pindown_release(cache, *region);
-  return acquire_request(cache, {{reinterpret_cast<uintptr_t>(addr), length, iova_offset, access}}, region);
-}
-
-// The other bad arguments need no checks here: no region serves them.
-[[gnu::always_inline]] inline int acquire(pindown_cache* cache, const void* addr, size_t length,
-                                          uint64_t iova_offset, unsigned access, pindown_region** region) {
-  if (cache != nullptr && region != nullptr) [[likely]] {
-    if (unwrap(cache)->hit({reinterpret_cast<uintptr_t>(addr), length, iova_offset, access}, *region))
-        [[likely]]
-      return 0;
-  }
-  return acquire_slowly(cache, addr, length, access, region, iova_offset);
-}
-
 // A miss is no exception, so it throws none.
 int look_up(pindown_cache* cache, const Transfer& transfer, pindown_region** region) {
   if (cache != nullptr && region != nullptr) {
-    if (unwrap(cache)->hit(transfer, *region)) return 0;
-    pindown_release(cache, *region);
+    *region = nullptr;
+    if (pindown_inline_hit(unwrap(cache), transfer.address, transfer.length, transfer.iova_offset,
+                           transfer.access, region) != 0 ||
+        unwrap(cache)->finish_hit(*region, transfer))
+      return 0;
   }
   return c_boundary([&] {
     pindown_region*& result = result_slot(region);
@@ -51,14 +36,28 @@ int look_up(pindown_cache* cache, const Transfer& transfer, pindown_region** reg
 
 }  // namespace
 
+const unsigned pindown_inline_layout = PINDOWN_INLINE_LAYOUT;
+
+int pindown_inline_finish(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
+                          unsigned access, pindown_region** region) {
+  const auto address = reinterpret_cast<uintptr_t>(addr);
+  const Transfer transfer{address, length, iova - address, access};
+  if (cache != nullptr && region != nullptr && unwrap(cache)->finish_hit(*region, transfer)) return 0;
+  return acquire_request(cache, {transfer}, region);
+}
+
+void pindown_inline_report(pindown_cache* cache, pindown_region* region) {
+  unwrap(cache)->report_release(unwrap(region)->region());
+}
+
 int pindown_acquire(pindown_cache* cache, const void* addr, size_t length, unsigned access,
                     pindown_region** region) {
-  return acquire(cache, addr, length, 0, access, region);
+  return pindown_inline_acquire(cache, addr, length, reinterpret_cast<uintptr_t>(addr), access, region);
 }
 
 int pindown_acquire_iova(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
                          unsigned access, pindown_region** region) {
-  return acquire(cache, addr, length, iova - reinterpret_cast<uintptr_t>(addr), access, region);
+  return pindown_inline_acquire(cache, addr, length, iova, access, region);
 }
 
 int pindown_acquire_exact(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
@@ -130,7 +129,8 @@ int pindown_cache_create_domains(const pindown_backend* const* backends, size_t 
     std::vector<pindown_backend> callbacks;
     for (const pindown_backend* backend : std::span(backends, count))
       callbacks.push_back(read_sized(backend, "pindown_backend", offsetof(pindown_backend, keys)));
-    result = reinterpret_cast<pindown_cache*>(Cache::create(callbacks, options));
+    result = reinterpret_cast<pindown_cache*>(
+        static_cast<pindown_inline_cache*>(Cache::create(callbacks, options)));
   });
 }
 

@@ -1,6 +1,8 @@
 // A cache's subscription, and how much of it the cache has drained. This is the counter check of a hit.
 #pragma once
 
+#include <pindown/inline.h>
+
 #include <utility>
 
 #include "notify/subscription.hpp"
@@ -9,17 +11,16 @@ namespace pindown::detail {
 
 class ChangeTracker {
  public:
+  explicit ChangeTracker(pindown_inline_cache& shared) : shared_(shared) { set_open_count(kNever); }
+
   // These four need no lock. The loads of the counts pair with the stores in drain, which come after the
   // changed regions have been retired.
 
   // Whether a hit may trust the cache with no further check.
-  [[gnu::always_inline]] [[nodiscard]] bool fast_path_open() const noexcept {
-    return counter_.load(std::memory_order_acquire)->load(std::memory_order_acquire) ==
-           fast_path_count_.load(std::memory_order_acquire);
-  }
+  [[nodiscard]] bool fast_path_open() const noexcept { return pindown_inline_unchanged(&shared_) != 0; }
   // Whether every change that the counter has counted has been drained.
   [[nodiscard]] bool drained() const noexcept {
-    return counter_.load(std::memory_order_acquire)->load(std::memory_order_acquire) ==
+    return __atomic_load_n(__atomic_load_n(&shared_.counter, __ATOMIC_ACQUIRE), __ATOMIC_ACQUIRE) ==
            drained_count_.load(std::memory_order_acquire);
   }
   // As fast_path_open, for a hit in a watched file. The flag comes first, as it is lowered after the counter
@@ -40,7 +41,7 @@ class ChangeTracker {
     if (std::exchange(probing_, probing) != probing && probing == Probing::exposed) subscriber.on_exposure();
     if (locked_only_) return;
     drained_count_.store(count, std::memory_order_release);
-    fast_path_count_.store(probing == Probing::always ? kNever : count, std::memory_order_release);
+    set_open_count(probing == Probing::always ? kNever : count);
   }
   // Whether hits in a new region must probe, though others need not.
   [[nodiscard]] bool needs_own_probe(Range range) const noexcept {
@@ -49,7 +50,8 @@ class ChangeTracker {
   // Whether every acquire must take the lock. Either way, they all do until the next drain.
   void set_locked_only(bool locked_only) noexcept {
     locked_only_ = locked_only;
-    fast_path_count_ = drained_count_ = kNever;
+    drained_count_ = kNever;
+    set_open_count(kNever);
   }
   [[nodiscard]] bool locked_only() const noexcept { return locked_only_; }
 
@@ -60,7 +62,8 @@ class ChangeTracker {
     owned_ = std::move(fresh);
     subscription_ = owned_.get();
     file_flag_ = owned_->file_flag();
-    counter_ = &owned_->counter();
+    __atomic_store_n(&shared_.counter, reinterpret_cast<const uint64_t*>(&owned_->counter()),
+                     __ATOMIC_RELEASE);
   }
   // No other call may follow. It frees memory, so the caller must not have the lock.
   void end_subscription() noexcept { owned_.reset(); }
@@ -68,9 +71,13 @@ class ChangeTracker {
  private:
   static constexpr uint64_t kNever = UINT64_MAX;  // no counter reaches it
 
-  std::atomic<const Subscription::Counter*> counter_{};
-  std::atomic<uint64_t> fast_path_count_{kNever};  // the drained count, unless hits must probe first
-  std::atomic<uint64_t> drained_count_{kNever};    // the counter's value at the last drain
+  // It is the drained count, unless hits must probe first.
+  void set_open_count(uint64_t count) noexcept {
+    __atomic_store_n(&shared_.open_count, count, __ATOMIC_RELEASE);
+  }
+
+  pindown_inline_cache& shared_;
+  std::atomic<uint64_t> drained_count_{kNever};  // the counter's value at the last drain
   std::atomic<Subscription*> subscription_{};
   std::atomic<const FileFlag*> file_flag_{};
   SubscriptionPtr owned_;

@@ -6,7 +6,9 @@
 
 namespace pindown::detail {
 
-inline Cache* unwrap(pindown_cache* cache) { return reinterpret_cast<Cache*>(cache); }
+inline Cache* unwrap(pindown_cache* cache) {
+  return static_cast<Cache*>(reinterpret_cast<pindown_inline_cache*>(cache));
+}
 inline LookupEntry* unwrap(pindown_region* region) { return static_cast<LookupEntry*>(region); }
 inline const LookupEntry* unwrap(const pindown_region* region) {
   return static_cast<const LookupEntry*>(region);

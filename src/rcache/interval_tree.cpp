@@ -66,11 +66,51 @@ int black_height(const IntervalNode* node, Range begins) {
 
 IntervalTree::IntervalTree() { Algorithms::init_header(&header_); }
 
-void IntervalTree::insert(IntervalNode& node) noexcept {
-  node.highest_end = uintptr_t{node.end};
-  Algorithms::insert_equal_upper_bound(
-      &header_, &node, [](const IntervalNode* a, const IntervalNode* b) { return a->begin < b->begin; });
+// One descent finds the node's place, raises the highest ends above it, and meets whatever could overlap it:
+// each earlier node is on the path or to its left, and the next node is on the path.
+bool IntervalTree::insert(IntervalNode& node) noexcept {
+  const Range range = node.range();
+  node.highest_end = range.end;
+  Algorithms::insert_commit_data place;
+  place.node = &header_;
+  place.link_left = true;
+  uintptr_t earlier_end = 0;
+  uintptr_t next_begin = UINTPTR_MAX;
+  for (IntervalNode* at = NodeTraits::get_parent(&header_); at != nullptr;) {
+    place.node = at;
+    const uintptr_t highest = at->highest_end;
+    if (highest < range.end) at->highest_end = range.end;
+    place.link_left = range.begin < at->begin;
+    if (place.link_left) {
+      next_begin = at->begin;
+    } else if (highest > range.begin) {
+      const IntervalNode* left = NodeTraits::get_left(at);
+      earlier_end =
+          std::max<uintptr_t>({earlier_end, at->end, left != nullptr ? uintptr_t{left->highest_end} : 0});
+    }
+    at = place.link_left ? NodeTraits::get_left(at) : NodeTraits::get_right(at);
+  }
+  Algorithms::insert_unique_commit(&header_, &node, place);
   repair_from(&node);
+  return earlier_end > range.begin || next_begin < range.end;
+}
+
+// If the left subtree reaches the range, either it has an overlap or nothing further right can.
+IntervalNode* IntervalTree::first_overlap(Range range) const noexcept {
+  IntervalNode* node = NodeTraits::get_parent(&header_);
+  while (node != nullptr && node->highest_end > range.begin) {
+    IntervalNode* left = NodeTraits::get_left(node);
+    if (left != nullptr && left->highest_end > range.begin) {
+      node = left;
+    } else if (node->begin >= range.end) {
+      break;
+    } else if (node->end > range.begin) {
+      return node;
+    } else {
+      node = NodeTraits::get_right(node);
+    }
+  }
+  return nullptr;
 }
 
 void IntervalTree::erase(IntervalNode& node) noexcept {
@@ -88,12 +128,15 @@ void IntervalTree::erase(IntervalNode& node) noexcept {
 // or is a child of such a node on that path.
 void IntervalTree::repair_from(IntervalNode* node) noexcept {
   for (bool changed_below = false; node != &header_; node = NodeTraits::get_parent(node)) {
+    if (!node->relinked && !changed_below) [[likely]]
+      continue;
     if (node->relinked) {
-      for (IntervalNode* child : {NodeTraits::get_left(node), NodeTraits::get_right(node)}) {
-        if (child != nullptr && child->relinked) recompute(*child);
-      }
+      IntervalNode* left = NodeTraits::get_left(node);
+      IntervalNode* right = NodeTraits::get_right(node);
+      if (left != nullptr && left->relinked) recompute(*left);
+      if (right != nullptr && right->relinked) recompute(*right);
     }
-    if (node->relinked || changed_below) changed_below = recompute(*node);
+    changed_below = recompute(*node);
   }
 }
 

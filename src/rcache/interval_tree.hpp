@@ -24,13 +24,12 @@ class IntervalTree {
  public:
   IntervalTree();
 
-  void insert(IntervalNode& node) noexcept;
+  // Returns whether the node overlaps another.
+  bool insert(IntervalNode& node) noexcept;
   void erase(IntervalNode& node) noexcept;
 
   // The lowest node that overlaps the range, or null.
-  [[nodiscard]] IntervalNode* first_overlap(Range range) const noexcept {
-    return find_overlap(range, [](IntervalNode&) { return true; });
-  }
+  [[nodiscard]] IntervalNode* first_overlap(Range range) const noexcept;
 
   // In order. The visitor may not change the tree.
   template <typename Visit>

@@ -11,17 +11,36 @@ Region* Lookup::search_tree(const Transfer& transfer, Range bounds, size_t steps
   return static_cast<Region*>(tree_.find_container(transfer.bytes(), steps, serves));
 }
 
-bool Lookup::hit_through_tree(const Transfer& transfer, pindown_region*& referenced, Range bounds) noexcept {
+// Once the entry is seen open, the reference keeps the region as it is.
+bool Lookup::finish_hit(const Region& region, Transfer transfer) noexcept {
+  if (region.entry->closed()) return false;
+  if (transfer.iova_offset == PINDOWN_INLINE_IN_SPACE) {
+    if (!region.has(Region::kInOneSlot)) return false;
+    transfer.iova_offset = region.iova_offset;
+    transfer.address -= transfer.iova_offset;
+  }
+  if (!region.serves(transfer) || (region.has(Region::kOwnChecks) && !passes_file_check(region)))
+    return false;
+  references_.count_hits(1);
+  return true;
+}
+
+bool Lookup::hit_through_tree(const Request& request, pindown_region*& referenced) noexcept {
   constexpr size_t kSteps = 256;  // a walk beside a writer could otherwise go round in circles
+  const Transfer& transfer = request.transfer;
+  const auto serves = [&](const Region& region) {
+    return region.serves(transfer) && request.bounds.contains(region.range());
+  };
   referenced = nullptr;
   if (!changes_.drained()) return false;
-  Region* region = &table_.find(transfer.address).region();
-  if (!region->serves(transfer) || !bounds.contains(region->range()))
-    region = search_tree(transfer, bounds, kSteps);
-  if (region == nullptr || !pool_.is_fast(*region) || !reference(*region->entry, transfer, true, referenced))
-    return false;
-  return bounds.contains(region->range()) ||
-         (uncount_hit(), false);  // the record may have been reused meanwhile
+  Region* region = &table_.find(request.in_one_slot ? transfer.by_guest_address() : transfer).region();
+  if (region->entry == pool_.fast_entries().data()) return false;  // no hint, so almost surely a miss
+  if (!serves(*region)) region = search_tree(transfer, request.bounds, kSteps);
+  if (region == nullptr || !references_.take(*region->entry)) return false;
+  referenced = region->entry;
+  if (!serves(*region)) return false;  // the record may have been reused meanwhile
+  references_.count_hits(1);
+  return true;
 }
 
 Region* Lookup::hit_with_lock(const Transfer& transfer, Range bounds) noexcept {
@@ -30,13 +49,20 @@ Region* Lookup::hit_with_lock(const Transfer& transfer, Range bounds) noexcept {
   return region;
 }
 
+void Lookup::insert(Region& region) noexcept {
+  region.overlapped = tree_.insert(region);
+  if (!region.overlapped) return;
+  tree_.for_each_overlap(region.range(),
+                         [](IntervalNode& node) { static_cast<Region&>(node).overlapped = true; });
+}
+
 void Lookup::publish(Region& region) noexcept {
   assert(region.state == State::cached);
   uint8_t traits = region.traits | Region::kWasKept;
   if (changes_.needs_own_probe(region.range())) traits |= Region::kNeedsProbe;
   if (changes_.subscription().needs_file_check(region.range())) traits |= Region::kNeedsFileCheck;
   region.traits = traits;
-  region.entry->open(region.spec(), region.has(Region::kOwnChecks));
+  region.entry->open(region.whole(), region.has(Region::kOwnChecks));
   if (region.has(Region::kNeedsFileCheck)) region.entry->check_releases();
   if (pool_.is_fast(region)) table_.add(region, region.range());
 }
@@ -57,10 +83,12 @@ void Lookup::remove(Region& region) noexcept {
   if (pool_.is_fast(region)) table_.remove(region);
 }
 
-void Lookup::restore_hints(Range range) noexcept {
+void Lookup::restore_hints(const Region& removed) noexcept {
+  if (!removed.overlapped) return;
+  const Range range = removed.range();
   tree_.for_each_overlap(range, [&](IntervalNode& node) {
     auto& hidden = static_cast<Region&>(node);
-    if (hidden.state == State::cached && pool_.is_fast(hidden))
+    if (hidden.state == State::cached && hidden.iova_offset == removed.iova_offset && pool_.is_fast(hidden))
       table_.add(hidden, range.intersection(hidden.range()));
   });
 }
@@ -70,7 +98,7 @@ bool Lookup::consistent() const noexcept {
   tree_.for_each_overlap(kAllAddresses, [&](const IntervalNode& node) {
     const auto& region = static_cast<const Region&>(node);
     const bool cached = region.state == State::cached;
-    const State hinted = table_.find(region.begin).region().state;
+    const State hinted = table_.find(region.whole()).region().state;
     agree = agree && (cached || region.state == State::pinning) && region.entry->closed() != cached &&
             (hinted == State::cached || !cached || !pool_.is_fast(region));
   });

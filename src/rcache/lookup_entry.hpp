@@ -1,8 +1,8 @@
-// The one word of a region that a hit reads. The C API's pindown_region points to it.
+// What a hit reads of a region. The C API's pindown_region points to it, and <pindown/inline.h> has its
+// layout.
 //
-// With many regions, a hit's time is that of its cache misses. So entries form a dense array, and the
-// handles, keys and regions form three more, parallel to it. A hit can fetch from all at once, and only what
-// it uses.
+// With many regions, a hit's time is that of its cache misses. So each field has a dense array of its own. A
+// hit can fetch from all at once, and only what it uses.
 #pragma once
 
 #include <atomic>
@@ -18,81 +18,68 @@ struct Region;
 // Valid as zeroed memory, which is a closed entry. Only the holder of the cache's lock changes one.
 class LookupEntry : public pindown_region {
  public:
-  // A block is the four arrays, one after another.
-  static constexpr size_t kPerBlock = 4096;
-  static constexpr size_t kArrayBytes = kPerBlock * sizeof(uint64_t);
-  static constexpr size_t kBlockBytes = 4 * kArrayBytes;
+  // A block is the six arrays, one after another.
+  static constexpr size_t kPerBlock = PINDOWN_INLINE_ARRAY;
+  static constexpr size_t kWordsInABlock = 6 * kPerBlock;
+  static constexpr size_t kBlockBytes = kWordsInABlock * sizeof(uint64_t);
   struct Keys {
     uint32_t lkey;
     uint32_t rkey;
   };
 
-  [[nodiscard]] void*& handle() const { return in_array<void*, 1>(); }
-  [[nodiscard]] Keys& keys() const { return in_array<Keys, 2>(); }
-  [[nodiscard]] Region& region() const { return *in_array<Region*, 3>(); }
-  void belong_to(Region& region) { in_array<Region*, 3>() = &region; }
+  [[nodiscard]] void*& handle() const { return in_array<void*, PINDOWN_INLINE_HANDLES>(); }
+  [[nodiscard]] Keys& keys() const { return in_array<Keys, PINDOWN_INLINE_KEYS>(); }
+  [[nodiscard]] Region& region() const { return *in_array<Region*, kRegions>(); }
+  void belong_to(Region& region) { in_array<Region*, kRegions>() = &region; }
 
-  // Starts serving hits, with releases reported. The store pairs with the loads below, and publishes the
-  // region's other fields. With `own_check`, each hit goes on to the region.
-  void open(const RegionSpec& spec, bool own_check = false) noexcept {
-    const Range bytes = spec.bytes;
-    const bool fits_the_word =
-        !own_check && spec.iova_offset == 0 && (spec.access & ~kRights) == 0 && (bytes.end & ~kEndMask) == 0;
-    const uint64_t units = std::min<uint64_t>(bytes.size() >> kUnitBits, UINT16_MAX);
-    const uint64_t extent = fits_the_word ? units << kSizeShift | bytes.end : 0;
-    word_.store(extent | static_cast<uint8_t>(~(spec.access & kRights)), std::memory_order_release);
+  // Starts serving what lies within `whole`, with releases reported. The last store pairs with each load of
+  // the state, and publishes the region's other fields. With `own_check`, each hit goes on to the region.
+  //
+  // The state counts whole pages back from the end, up to 1 TiB. So the region itself may serve more.
+  void open(const Transfer& whole, bool own_check = false) noexcept {
+    const uint64_t pages = own_check ? 0 : std::min<uint64_t>(whole.length >> PINDOWN_INLINE_4K, kMostPages);
+    in_array<Word, PINDOWN_INLINE_ENDS>().store(whole.bytes().end, std::memory_order_relaxed);
+    if (whole.iova_offset != 0)
+      in_array<Word, PINDOWN_INLINE_IOVA_OFFSETS>().store(whole.iova_offset, std::memory_order_relaxed);
+    set(pages << PINDOWN_INLINE_PAGES | kOpen | (whole.iova_offset != 0 ? kHasIova : 0) | whole.access);
   }
   // From now each hit goes on to the region, as if it had been opened with `own_check`.
-  void leave_to_region() noexcept {
-    word_.store(word_.load(std::memory_order_relaxed) & ((1 << kUnitBits) - 1), std::memory_order_release);
-  }
-  void close() noexcept { word_.store(0, std::memory_order_relaxed); }
-  [[nodiscard]] bool closed() const noexcept { return word_.load(std::memory_order_acquire) == 0; }
+  void leave_to_region() noexcept { set(state() & ~(kMostPages << PINDOWN_INLINE_PAGES)); }
+  void close() noexcept { state_.store(0, std::memory_order_relaxed); }
+  [[nodiscard]] bool closed() const noexcept { return state_.load(std::memory_order_acquire) == 0; }
 
   // A reported release takes the cache's lock, so that the cache learns when the region becomes idle. The
   // releases of a closed entry are always reported.
   void report_releases(bool report) noexcept {
-    const uint64_t word = word_.load(std::memory_order_relaxed);
-    word_.store(report ? word & ~kUnreported : word | kUnreported, std::memory_order_release);
+    const uint64_t reported = state() & ~(kUnreported | kPlainRelease);
+    set(report ? reported : reported | kUnreported | ((reported & kChecked) != 0 ? 0 : kPlainRelease));
   }
-  [[nodiscard]] bool reports_releases() const noexcept {
-    return (word_.load(std::memory_order_relaxed) & kUnreported) == 0;
-  }
-
+  [[nodiscard]] bool reports_releases() const noexcept { return (state() & kUnreported) == 0; }
   // The release of a watched file's region must look at the file's flag.
-  void check_releases() noexcept {
-    word_.store(word_.load(std::memory_order_relaxed) | kChecked, std::memory_order_release);
-  }
-  [[nodiscard]] bool releases_are_plain() const noexcept {
-    return (word_.load(std::memory_order_relaxed) & (kUnreported | kChecked)) == kUnreported;
-  }
-
-  // The word has no room for modes, for an iova, or for more than a region's last 256 MiB. So the region
-  // itself may serve what this refuses.
-  [[nodiscard]] bool serves(const Transfer& transfer) const noexcept {
-    const uint64_t word = word_.load(std::memory_order_acquire);
-    // NOLINTNEXTLINE(bugprone-signed-char-misuse): extending the sign denies every mode
-    const auto denied = static_cast<unsigned>(static_cast<int8_t>(word));
-    return transfer.iova_offset == 0 && (transfer.access & denied) == 0 &&
-           transfer.within(word & kEndMask, word >> kSizeShift << kUnitBits);
-  }
+  void check_releases() noexcept { set((state() | kChecked) & ~kPlainRelease); }
 
  private:
-  // Bits 48 to 63 are the size in units of 4 KiB, 12 to 47 the end, and 0 to 7 the rights that are denied.
-  static constexpr int kSizeShift = 48;
-  static constexpr int kUnitBits = 12;
-  static constexpr uint64_t kEndMask = (uint64_t{1} << kSizeShift) - (1 << kUnitBits);
-  static constexpr uint64_t kUnreported = 1 << 8;
-  static constexpr uint64_t kChecked = 1 << 9;
+  using Word = std::atomic<uint64_t>;
+  static constexpr size_t kRegions = 5 * kPerBlock;
+  static constexpr uint64_t kMostPages = UINT64_MAX >> PINDOWN_INLINE_PAGES;
+  static constexpr uint64_t kHasIova = uint64_t{1} << PINDOWN_INLINE_HAS_IOVA;
+  static constexpr uint64_t kPlainRelease = uint64_t{1} << PINDOWN_INLINE_PLAIN_RELEASE;
+  // The bits of the state that a hit does not read.
+  static constexpr uint64_t kUnreported = kPlainRelease << 1;
+  static constexpr uint64_t kChecked = kPlainRelease << 2;
+  static constexpr uint64_t kOpen = kPlainRelease << 3;
 
-  template <typename T, size_t array>
+  [[nodiscard]] uint64_t state() const noexcept { return state_.load(std::memory_order_relaxed); }
+  void set(uint64_t state) noexcept { state_.store(state, std::memory_order_release); }
+
+  template <typename T, size_t words>
   [[nodiscard]] T& in_array() const {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
     static_assert(sizeof(T) == sizeof(LookupEntry));
-    return *reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(this) + array * kArrayBytes);
+    return *reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(this) + words * sizeof(T));
   }
 
-  std::atomic<uint64_t> word_;
+  Word state_;
 };
 
 }  // namespace pindown::detail

@@ -17,21 +17,39 @@ size_t node_bytes_for(size_t regions) {
 
 }  // namespace
 
-PageTable::PageTable(LookupEntry* entries, size_t expected_regions)
-    : lookup_entries_(entries), nodes_(node_bytes_for(expected_regions), kStep) {}
-
-void PageTable::set(const Level& level, Entry& entry, Value value) {
-  if (entry.load(std::memory_order_relaxed) == 0) ++level.used;
-  if (value == 0) --level.used;
-  entry.store(static_cast<int32_t>(value), std::memory_order_release);
+PageTable::PageTable(pindown_inline_cache& shared, LookupEntry* entries, size_t expected_regions)
+    : shared_(shared), nodes_(node_bytes_for(expected_regions), kStep) {
+  shared.entries = reinterpret_cast<char*>(entries);
+  shared.nodes = nodes_end();
 }
 
-template <typename Visit>
-void PageTable::for_each_entry(const Level& level, Range part, Visit visit) {
-  const uintptr_t size = uintptr_t{1} << kShift[level.depth];
+// They begin in the second period, so that a move by one period cannot wrap.
+Range PageTable::keys_of(const Region& region) noexcept {
+  const uintptr_t begin = (region.whole().key() - region.skipped_head) % kPeriod + kPeriod;
+  return {begin, begin + std::min<uintptr_t>(region.range().size(), kPeriod)};
+}
+
+// The first copy of the keys that ends within the span, or after it.
+Range PageTable::keys_near(const Region& region, Range span) noexcept {
+  const Range keys = keys_of(region);
+  const uintptr_t shift = (keys.end - 1 - span.begin) & ~(kPeriod - 1);
+  return {keys.begin - shift, keys.end - shift};
+}
+
+// The store pairs with the loads in pindown_inline_hint.
+void PageTable::set(uint32_t& used, Entry& entry, Value value) {
+  if (entry == 0) ++used;
+  if (value == 0) --used;
+  __atomic_store_n(&entry, static_cast<Entry>(value), __ATOMIC_RELEASE);
+}
+
+template <size_t depth, typename Visit>
+[[gnu::always_inline]] inline void PageTable::for_each_entry(Level<depth> level, Range part, Visit visit) {
+  constexpr int shift = kShift[depth];
+  constexpr uintptr_t size = uintptr_t{1} << shift;
   for (uintptr_t at = part.begin & ~(size - 1); at < part.end; at += size) {
-    Entry& entry = level.entries[index(level.depth, at)];
-    visit(entry, entry.load(std::memory_order_relaxed), Range{at, at + size});
+    Entry& entry = level.entries[(at >> shift) & (kEntries[depth] - 1)];
+    visit(entry, entry, Range{at, at + size});
   }
 }
 
@@ -46,36 +64,53 @@ PageTable::Value PageTable::new_node(size_t depth) noexcept {
   return -static_cast<Value>((nodes_.range().size() - entries_at) / sizeof(Entry));
 }
 
-void PageTable::add(const Level& level, const Region& region, Range part) noexcept {
-  const Value own = region.entry - lookup_entries_;
+template <size_t depth>
+void PageTable::add(Level<depth> level, const Region& region, Range keys, Range part) noexcept {
+  const Value own = hint_for(region);
   for_each_entry(level, part, [&](Entry& entry, Value value, Range span) {
     if (value == own) return;
-    if (value == 0) return set(level, entry, own);
-    if (is_node(value)) return add(below(level, value), region, part.intersection(span));
-    const Region& rival = lookup_entries_[value].region();
-    if (!rival.range().overlaps(span)) return;
+    if (value == 0) return set(level.used, entry, own);
+    if constexpr (depth < kLast) {
+      if (is_node(value)) return add(level_of<depth + 1>(value), region, keys, part.intersection(span));
+    }
+    const Region& rival = entry_at(value).region();
+    const Range rivals_keys = keys_near(rival, span);
     // At the last level both always contain the span.
-    if (rival.range().contains(span) && region.range().contains(span)) {
+    if (rivals_keys.contains(span) && keys.contains(span)) {
       // Hits look up their first byte, so the region that reaches furthest serves most of them.
-      if (region.end >= rival.end) set(level, entry, own);
-    } else if (const Value split = new_node(level.depth + 1)) {
-      add(below(level, split), rival, rival.range().intersection(span));
-      add(below(level, split), region, region.range().intersection(span));
-      set(level, entry, split);
+      if (keys.end >= rivals_keys.end) set(level.used, entry, own);
+    } else if constexpr (depth < kLast) {
+      const Value split = new_node(depth + 1);
+      if (split == 0) return;
+      add(level_of<depth + 1>(split), rival, rivals_keys, rivals_keys.intersection(span));
+      add(level_of<depth + 1>(split), region, keys, keys.intersection(span));
+      set(level.used, entry, split);
     }
   });
 }
 
-void PageTable::remove(const Level& level, const Region& region, Range part) noexcept {
-  for_each_entry(level, part, [&](Entry& entry, Value value, Range span) {
-    if (value == region.entry - lookup_entries_) set(level, entry, 0);
-    if (!is_node(value)) return;
-    Node& child = node(value);
-    remove(below(level, value), region, part.intersection(span));
-    if (child.used > 0) return;
-    set(level, entry, 0);
-    child.next_free = std::exchange(free_nodes_[level.depth + 1], static_cast<int32_t>(value));
+template <size_t depth>
+void PageTable::remove(Level<depth> level, const Region& region, Range part) noexcept {
+  const Value own = hint_for(region);
+  for_each_entry(level, part, [&](Entry& entry, Value value, [[maybe_unused]] Range span) {
+    if (value == own) set(level.used, entry, 0);
+    if constexpr (depth < kLast) {
+      if (!is_node(value)) return;
+      Node& child = node(value);
+      remove(level_of<depth + 1>(value), region, part.intersection(span));
+      if (child.used > 0) return;
+      set(level.used, entry, 0);
+      child.next_free = std::exchange(free_nodes_[depth + 1], static_cast<int32_t>(value));
+    }
   });
 }
+
+void PageTable::add(const Region& region, Range part) noexcept {
+  const Range keys = keys_of(region);
+  const uintptr_t shift = keys.begin - region.begin;
+  add(root(), region, keys, keys.intersection({part.begin + shift, part.end + shift}));
+}
+
+void PageTable::remove(const Region& region) noexcept { remove(root(), region, keys_of(region)); }
 
 }  // namespace pindown::detail

@@ -1,5 +1,5 @@
-// A radix table from an address to the region that most likely serves it. An entry is only a hint: the
-// reader checks the region, and a wrong or missing hint sends it to the tree.
+// A radix table from a key to the region that most likely serves it. An entry is only a hint: the reader
+// checks the region, and a wrong or missing hint sends it to the tree. <pindown/inline.h> has the reader.
 #pragma once
 
 #include <array>
@@ -13,72 +13,68 @@ namespace pindown::detail {
 // want different parts of it, so neither a huge region nor a lone one costs anything for each page.
 class PageTable {
  public:
-  PageTable(LookupEntry* entries, size_t expected_regions);
+  PageTable(pindown_inline_cache& shared, LookupEntry* entries, size_t expected_regions);
 
-  // The first lookup entry if there is no hint. Needs no lock. The loads pair with the stores in `set`.
-  [[nodiscard]] LookupEntry& find(uintptr_t address) const noexcept {
-    Value entry = root_[index_at<0>(address)].load(std::memory_order_acquire);
-    if (is_node(entry)) [[likely]] {
-      const Entry* const nodes = nodes_end();
-      entry = nodes[entry + index_at<1>(address)].load(std::memory_order_acquire);
-      if (is_node(entry)) [[likely]]
-        entry = nodes[entry + index_at<2>(address)].load(std::memory_order_acquire);
-      if (is_node(entry)) [[unlikely]]
-        entry = nodes[entry + index_at<3>(address)].load(std::memory_order_acquire);
-    }
-    return lookup_entries_[entry];
+  // The first lookup entry if there is no hint. Needs no lock.
+  [[nodiscard]] LookupEntry& find(const Transfer& transfer) const noexcept {
+    return entry_at(static_cast<Value>(pindown_inline_hint(&shared_, transfer.key())));
   }
 
-  // These two are not thread-safe. `part` limits which entries are visited.
-  void add(const Region& region, Range part) noexcept { add(root(), region, part); }
-  void remove(const Region& region) noexcept { remove(root(), region, region.range()); }
+  // These two are not thread-safe. `part` is of the region's pages, and limits which entries are visited.
+  void add(const Region& region, Range part) noexcept;
+  void remove(const Region& region) noexcept;
 
  private:
-  // A lookup entry's index, or if it is negative, the place of a node's entries, counted from nodes_end.
-  // Small entries keep the table in the processor's cache.
-  using Entry = std::atomic<int32_t>;
+  // A lookup entry's offset in bytes, or if it is negative, the place of a node's entries, counted from
+  // nodes_end. Small entries keep the table in the processor's cache.
+  using Entry = int32_t;
   using Value = ptrdiff_t;
-  // Addresses 4 TiB apart share an entry of the root.
-  static constexpr std::array kShift{30, 21, 14, 12};
+  static constexpr std::array<int, 4> kShift{PINDOWN_INLINE_1G, PINDOWN_INLINE_2M, PINDOWN_INLINE_16K,
+                                             PINDOWN_INLINE_4K};
   static constexpr std::array<size_t, 4> kEntries{4096, 512, 128, 4};
+  static constexpr size_t kLast = kEntries.size() - 1;
+  // Keys that are this far apart are the same to the table.
+  static constexpr uintptr_t kPeriod = kEntries[0] << kShift[0];
 
   // It lies just before its entries.
   struct Node {
     uint32_t used;
     int32_t next_free;
   };
+  template <size_t depth>
   struct Level {
-    size_t depth;
     Entry* entries;
     uint32_t& used;
   };
 
-  static size_t index(size_t depth, uintptr_t address) {
-    return (address >> kShift[depth]) & (kEntries[depth] - 1);
+  static Range keys_of(const Region& region) noexcept;
+  static Range keys_near(const Region& region, Range span) noexcept;
+  [[nodiscard]] LookupEntry& entry_at(Value offset) const {
+    return *reinterpret_cast<LookupEntry*>(shared_.entries + offset);
   }
-  // As index, with constants that the compiler cannot leave in memory.
-  template <size_t depth, int shift = kShift[depth], size_t entries = kEntries[depth]>
-  static Value index_at(uintptr_t address) {
-    return static_cast<Value>((address >> shift) % entries);
+  [[nodiscard]] Value hint_for(const Region& region) const {
+    return reinterpret_cast<char*>(region.entry) - shared_.entries;
   }
   static bool is_node(Value entry) { return entry < 0; }
   [[nodiscard]] Entry* nodes_end() const { return reinterpret_cast<Entry*>(nodes_.range().end); }
   [[nodiscard]] Node& node(Value entry) const { return reinterpret_cast<Node*>(nodes_end() + entry)[-1]; }
-  [[nodiscard]] Level below(const Level& level, Value entry) const {
-    return {level.depth + 1, nodes_end() + entry, node(entry).used};
+  template <size_t depth>
+  [[nodiscard]] Level<depth> level_of(Value entry) const {
+    return {nodes_end() + entry, node(entry).used};
   }
-  static void set(const Level& level, Entry& entry, Value value);
-  template <typename Visit>
-  static void for_each_entry(const Level& level, Range part, Visit visit);
+  static void set(uint32_t& used, Entry& entry, Value value);
+  template <size_t depth, typename Visit>
+  static void for_each_entry(Level<depth> level, Range part, Visit visit);
 
-  Level root() { return {0, root_.data(), root_used_}; }
+  Level<0> root() { return {shared_.root, root_used_}; }
   Value new_node(size_t depth) noexcept;
-  void add(const Level& level, const Region& region, Range part) noexcept;
-  void remove(const Level& level, const Region& region, Range part) noexcept;
+  template <size_t depth>
+  void add(Level<depth> level, const Region& region, Range keys, Range part) noexcept;
+  template <size_t depth>
+  void remove(Level<depth> level, const Region& region, Range part) noexcept;
 
-  LookupEntry* const lookup_entries_;
+  pindown_inline_cache& shared_;
   Reservation nodes_;
-  std::array<Entry, kEntries[0]> root_{};
   uint32_t root_used_ = 0;
   size_t node_bytes_used_ = 0;
   // By depth, so that a late reader finds the size it expects.

@@ -12,9 +12,11 @@
 
 namespace pindown::detail {
 
-constinit thread_local size_t thread_counters_offset [[gnu::tls_model("initial-exec")]] = 0;
-
 namespace {
+
+// Where the calling thread's part is in every cache, in bytes. The part at 0 covers no entry, which sends a
+// thread that has none of its own to the locked path. This lies at one distance from every thread pointer.
+constinit thread_local size_t thread_counters_offset [[gnu::tls_model("initial-exec")]] = 0;
 
 // An exited thread's counters pass to a later thread as they are, since only their sums matter.
 std::array<std::atomic<bool>, ReferenceCounts::kThreads> index_taken;
@@ -34,12 +36,18 @@ const bool counters_work =
 
 }  // namespace
 
+ReferenceCounts::ReferenceCounts(pindown_inline_cache& shared, Arena& arena)
+    : shared_(shared), arena_(arena) {
+  shared.thread_word = static_cast<ptrdiff_t>(reinterpret_cast<uintptr_t>(&thread_counters_offset) -
+                                              reinterpret_cast<uintptr_t>(__builtin_thread_pointer()));
+}
+
 void ReferenceCounts::enrol_thread() noexcept {
   if (std::exchange(enrolled, true) || !counters_work) return;
   for (size_t index = 1; index < kThreads; ++index) {
     if (index_taken[index].exchange(true)) continue;
     if (pthread_setspecific(exit_key, &index_taken[index]) == 0) {
-      thread_counters_offset = index * sizeof(ThreadCounters);
+      thread_counters_offset = index * sizeof(Thread);
     } else {
       index_taken[index] = false;
     }
@@ -48,35 +56,42 @@ void ReferenceCounts::enrol_thread() noexcept {
 }
 
 void ReferenceCounts::extend_own(std::span<const LookupEntry> entries) noexcept {
-  ThreadCounters& counters = own();
-  if (thread_counters_offset == 0 || counters.covers(entries.back())) return;
+  Thread& thread = own();
+  if (thread_counters_offset == 0 || thread.covered >= entries.size_bytes()) return;
   // A load waits for an earlier store whose address has the same low 12 bits. This offset keeps those bits
   // of a counter and of its entry apart.
-  constexpr size_t kSkew = 4 * alignof(ThreadCounters);
+  constexpr size_t kSkew = 512;
   const size_t bytes = std::bit_ceil(std::max(entries.size_bytes(), kSkew));
   const auto memory = reinterpret_cast<uintptr_t>(arena_.allocate(kSkew + bytes, 2 * kSkew));
   if (memory == 0) return;
-  // Only a quarter of each block is entries. Huge pages would make the unused rest resident.
+  // Only a sixth of each block is entries. Huge pages would make the unused rest resident.
   if (const Range pages = pages_of(memory, bytes); bytes > 4 * LookupEntry::kBlockBytes)
     raw_syscall(SYS_madvise, pages.begin, pages.size(), MADV_NOHUGEPAGE);
-  const auto first = reinterpret_cast<uintptr_t>(entries.data());
-  const ThreadCounters wider{{first, first + bytes}, memory + kSkew - first, {}};
-  for (size_t offset = 0; offset < counters.entries.size(); offset += sizeof(LookupEntry)) {
-    if (offset % LookupEntry::kBlockBytes >= LookupEntry::kArrayBytes) continue;
-    const LookupEntry& entry = entries.data()[offset / sizeof(LookupEntry)];
-    // Skipping zeroes leaves untouched the pages of a thread that uses few regions.
-    for (const auto count : {&ReferenceCounter::acquired, &ReferenceCounter::released}) {
-      if (const uint32_t value = counters.of(entry).*count)
-        (wider.of(entry).*count).store(value, std::memory_order_relaxed);
+  const std::span old(pindown_inline_count_at(&thread, 0), thread.covered / sizeof(pindown_inline_count));
+  auto* wider = reinterpret_cast<pindown_inline_count*>(memory + kSkew);
+  for (size_t block = 0; block < old.size(); block += LookupEntry::kWordsInABlock) {
+    for (size_t i = block; i < std::min(block + LookupEntry::kPerBlock, old.size()); ++i) {
+      // Skipping zeroes leaves untouched the pages of a thread that uses few regions.
+      if ((old[i].acquired | old[i].released) != 0) wider[i] = old[i];
     }
   }
-  if (counters.entries.empty()) in_use_[used_++] = &counters;
-  counters.entries = wider.entries;
-  counters.distance = wider.distance;
+  if (thread.covered == 0) in_use_[used_++] = &thread;
+  thread.counts = reinterpret_cast<char*>(wider);
+  thread.covered = bytes;
+}
+
+// The fence pairs with the exchange in enrol_thread: a thread that starts later sees the changed entries.
+bool ReferenceCounts::others_may_be_counting() noexcept {
+  const Thread* self = &own();
+  if (used_ == 0 || (used_ == 1 && in_use_[0] == self)) return false;
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  return std::ranges::any_of(in_use(), [&](const Thread* thread) {
+    return thread != self && index_taken[thread - shared_.threads];
+  });
 }
 
 void ReferenceCounts::barrier() noexcept {
-  if (used_ == 0 || (used_ == 1 && in_use_[0] == &own())) return;
+  if (!others_may_be_counting()) return;
   if (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) return;
   // A seccomp filter came after the library loaded. No store stays unseen for as long as this.
   std::atomic_thread_fence(std::memory_order_seq_cst);
@@ -85,12 +100,12 @@ void ReferenceCounts::barrier() noexcept {
 
 ReferenceCounts::Usage ReferenceCounts::usage(const Region& region) const noexcept {
   Usage usage{region.locked_references, 0};
-  for (const ThreadCounters* counters : in_use()) {
-    if (!counters->covers(*region.entry)) continue;
-    const ReferenceCounter& counter = counters->of(*region.entry);
+  for (const Thread* thread : in_use()) {
+    const pindown_inline_count* count = count_of(*thread, *region.entry);
+    if (count == nullptr) continue;
     // In this order, so that a hit which acquires and releases is never seen as only releasing.
-    const uint32_t released = counter.released.load(std::memory_order_acquire);
-    const uint32_t acquired = counter.acquired.load(std::memory_order_relaxed);
+    const uint32_t released = __atomic_load_n(&count->released, __ATOMIC_ACQUIRE);
+    const uint32_t acquired = __atomic_load_n(&count->acquired, __ATOMIC_RELAXED);
     usage.references += acquired - released;
     usage.hits += acquired;
   }
@@ -99,12 +114,12 @@ ReferenceCounts::Usage ReferenceCounts::usage(const Region& region) const noexce
 
 uint64_t ReferenceCounts::hits() const noexcept {
   uint64_t hits = 0;
-  for (const ThreadCounters* counters : in_use()) hits += counters->hits;
+  for (const Thread* thread : in_use()) hits += __atomic_load_n(&thread->hits, __ATOMIC_RELAXED);
   return hits;
 }
 
 void ReferenceCounts::close() noexcept {
-  for (ThreadCounters* counters : in_use()) counters->entries = {};
+  for (Thread* thread : in_use()) thread->covered = 0;
 }
 
 }  // namespace pindown::detail

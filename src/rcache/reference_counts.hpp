@@ -7,27 +7,32 @@
 
 #include "base/arena.hpp"
 #include "rcache/region.hpp"
-#include "rcache/thread_counters.hpp"
 
 namespace pindown::detail {
 
-// Where the calling thread's counters are in every cache, in bytes. The counters at 0 cover no entry, which
-// sends a thread that has none of its own to the locked path.
-extern constinit thread_local size_t thread_counters_offset [[gnu::tls_model("initial-exec")]];
-
 class ReferenceCounts {
  public:
-  static constexpr size_t kThreads = 512;
+  static constexpr size_t kThreads = std::extent_v<decltype(pindown_inline_cache::threads)>;
 
-  explicit ReferenceCounts(Arena& arena) : arena_(arena) {}
+  ReferenceCounts(pindown_inline_cache& shared, Arena& arena);
 
   // Gives the calling thread counters until it exits, if some are free and the kernel has membarrier. It may
   // allocate, so the caller must not have the cache's lock.
   static void enrol_thread() noexcept;
-  ThreadCounters& own() noexcept {
-    return *reinterpret_cast<ThreadCounters*>(reinterpret_cast<char*>(threads_.data()) +
-                                              thread_counters_offset);
+
+  // These three need no lock. The first takes a reference on the calling thread's counter, if it has one.
+  [[nodiscard]] bool take(const LookupEntry& entry) noexcept {
+    pindown_inline_count* count = count_of(own(), entry);
+    if (count != nullptr) pindown_inline_add_one(&count->acquired);
+    return count != nullptr;
   }
+  // Undoes that, or a failed hit's count. Unlike a release, it leaves no trace of a use.
+  void take_back(const LookupEntry& entry) noexcept {
+    uint32_t& acquired = count_of(own(), entry)->acquired;
+    __atomic_store_n(&acquired, acquired - 1, __ATOMIC_RELEASE);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+  void count_hits(int more) noexcept { __atomic_store_n(&own().hits, own().hits + more, __ATOMIC_RELAXED); }
 
   // The rest needs the cache's lock.
 
@@ -48,10 +53,20 @@ class ReferenceCounts {
   void close() noexcept;
 
  private:
-  [[nodiscard]] std::span<ThreadCounters* const> in_use() const { return std::span(in_use_).first(used_); }
+  using Thread = pindown_inline_thread;
 
-  std::array<ThreadCounters, kThreads> threads_;
-  std::array<ThreadCounters*, kThreads> in_use_{};
+  Thread& own() noexcept { return *pindown_inline_own(&shared_); }
+  // Null if the thread has none for this entry.
+  [[nodiscard]] pindown_inline_count* count_of(const Thread& thread,
+                                               const LookupEntry& entry) const noexcept {
+    const size_t offset = reinterpret_cast<uintptr_t>(&entry) - reinterpret_cast<uintptr_t>(shared_.entries);
+    return offset < thread.covered ? pindown_inline_count_at(&thread, offset) : nullptr;
+  }
+  [[nodiscard]] std::span<Thread* const> in_use() const { return std::span(in_use_).first(used_); }
+  [[nodiscard]] bool others_may_be_counting() noexcept;
+
+  pindown_inline_cache& shared_;
+  std::array<Thread*, kThreads> in_use_{};
   size_t used_ = 0;
   Arena& arena_;
 };

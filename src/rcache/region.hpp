@@ -68,9 +68,16 @@ struct Region : IntervalNode {
     kNeedsFileCheck = 2,  // its memory is a watched file's
     kOnDevice = 4,
     kWasKept = 8,
+    kInOneSlot = 16,  // of a space, so hits find it by guest address
   };
   static constexpr uint8_t kOwnChecks = kNeedsProbe | kNeedsFileCheck | kOnDevice;
   [[nodiscard]] bool has(uint8_t any) const { return (traits & any) != 0; }
+  // The largest transfer that it serves, as a hit would ask for it.
+  [[nodiscard]] Transfer whole() const {
+    const Range bytes = spec().bytes;
+    const Transfer transfer{bytes.begin, bytes.size(), iova_offset, access};
+    return has(kInOneSlot) ? transfer.by_guest_address() : transfer;
+  }
   // Null for the host's memory.
   [[nodiscard]] DeviceMemory* device() const { return has(kOnDevice) ? extras.load()->device : nullptr; }
   // What it counts for in the budget.
@@ -80,7 +87,8 @@ struct Region : IntervalNode {
   bool inherited : 1 = false;    // the pin is the parent process's
   bool over_budget : 1 = false;  // it is cached only while it is held
   bool end_announced : 1 = false;
-  uint8_t end_cause : 3 = 0;  // a pindown_end_cause, or 0
+  bool overlapped : 1 = false;  // it has shared pages with another in the tree
+  uint8_t end_cause : 3 = 0;    // a pindown_end_cause, or 0
   Relaxed<uint8_t> traits;
   uint8_t charged_pins = 0;  // one for each domain, but none of device memory or on demand
 

@@ -11,7 +11,7 @@ RegionPool::RegionPool(Arena& arena, size_t expected_regions, size_t further_dom
                  LookupEntry::kBlockBytes) {
   Region* none = add_region();
   if (none == nullptr || !is_fast(*none)) throw std::bad_alloc();
-  none->entry->open({});
+  none->entry->open(Transfer{});
   none->entry->report_releases(false);
 }
 

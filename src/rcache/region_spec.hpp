@@ -1,7 +1,7 @@
 // What a caller asks for, and what is registered for it.
 #pragma once
 
-#include <pindown/pindown.h>
+#include <pindown/inline.h>
 
 #include "base/range.hpp"
 
@@ -10,6 +10,7 @@ namespace pindown::detail {
 inline constexpr unsigned kRights = PINDOWN_ACCESS_LOCAL_WRITE | PINDOWN_ACCESS_REMOTE_WRITE |
                                     PINDOWN_ACCESS_REMOTE_READ | PINDOWN_ACCESS_REMOTE_ATOMIC |
                                     PINDOWN_ACCESS_MW_BIND;
+static_assert(kRights == PINDOWN_INLINE_RIGHTS);
 
 // Whether what was granted has all the rights that are wanted, and the same modes.
 inline bool grants(uint64_t granted, unsigned wanted) { return (wanted | (granted & kRights)) == granted; }
@@ -28,6 +29,11 @@ struct Transfer {
     return __builtin_expect(room <= size, 1) != 0 && __builtin_expect(length - 1 < room, 1) != 0;
   }
   [[nodiscard]] Range bytes() const { return {address, address + length}; }
+  [[nodiscard]] uint64_t key() const { return pindown_inline_key(address, iova_offset, access); }
+  // As a space's hit asks for it, which does not know the host's address.
+  [[nodiscard]] Transfer by_guest_address() const {
+    return {address + iova_offset, length, PINDOWN_INLINE_IN_SPACE, access};
+  }
 };
 
 // What to register.
@@ -51,7 +57,10 @@ struct Request {
   bool exact = false;
   Range bounds = kAllAddresses;  // the region must stay within these
   const CallersDmabuf* dmabuf = nullptr;
-  bool merges = true;
+  bool in_one_slot = false;  // of a space, which `bounds` is
+
+  // A region that spans slots would serve no hit in one of them, so it takes no other's place.
+  [[nodiscard]] bool merges() const { return in_one_slot || bounds == kAllAddresses; }
 };
 
 }  // namespace pindown::detail

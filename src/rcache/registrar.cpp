@@ -41,7 +41,7 @@ Region* Registrar::miss_unlocking(CacheLock& lock, const Request& request, const
     const RegionSpec merged = plan_merge(lookup_.tree(), wanted, request.bounds, merge_rights_);
     if (!wanted.covers(merged) && merged.bytes.size() <= backend_.max_length() &&
         evictor_.fits(charge_for(merged)))
-      attempt = register_unlocking(lock, {merged, Purpose::merge});
+      attempt = register_unlocking(lock, {request, merged, Purpose::merge});
   }
   if (attempt.region == nullptr) {
     const Evictor::Room room = evictor_.make_room_unlocking(lock, charge_for(wanted));
@@ -53,7 +53,7 @@ Region* Registrar::miss_unlocking(CacheLock& lock, const Request& request, const
     } else {
       const Purpose if_cached = room == Evictor::Room::enough ? Purpose::cache : Purpose::over_budget;
       attempt = register_unlocking(
-          lock, {wanted, request.exact ? Purpose::exact : if_cached, nullptr, drivers_asked});
+          lock, {request, wanted, request.exact ? Purpose::exact : if_cached, nullptr, drivers_asked});
     }
   }
   if (attempt.obstacle == Obstacle::new_driver) return --stats_.misses, nullptr;
@@ -82,10 +82,11 @@ Region& Registrar::device_miss_unlocking(CacheLock& lock, const Request& request
   if (may_keep && request.dmabuf == nullptr && wide.bytes != narrow.bytes &&
       wide.bytes.size() <= backend_.max_length() && wide_iova + wide.bytes.size() > wide_iova &&
       devices_.make_room_unlocking(lock, wide.pages().size()))
-    attempt = register_unlocking(lock, {wide, Purpose::merge, memory.get()});
+    attempt = register_unlocking(lock, {request, wide, Purpose::merge, memory.get()});
   if (attempt.region == nullptr) {
     const bool keep = may_keep && devices_.make_room_unlocking(lock, narrow.pages().size());
-    attempt = register_unlocking(lock, {narrow, keep ? Purpose::cache : Purpose::exact, memory.get()});
+    attempt =
+        register_unlocking(lock, {request, narrow, keep ? Purpose::cache : Purpose::exact, memory.get()});
     if (!keep && !request.exact)
       attempt.why_uncached = refusal != nullptr ? refusal->reason : kOverDeviceBudget;
   }
@@ -95,7 +96,7 @@ Region& Registrar::device_miss_unlocking(CacheLock& lock, const Request& request
 
 Region& Registrar::conclude(CacheLock& lock, const Request& request, const Attempt& attempt) {
   if (attempt.region == nullptr) fail_to_register(lock, request, attempt);
-  if (attempt.why_uncached != nullptr) {
+  if (attempt.why_uncached != nullptr && attempt.why_uncached != kSingleUse.reason) {
     ++stats_.uncached;
     stats_.uncached_reason = attempt.why_uncached;
     process_uncached().add(attempt.why_uncached,
@@ -134,7 +135,7 @@ Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const Plan& pl
   if (pinned && watched && attempt.why_uncached == nullptr) {
     publish(*region);
   } else {
-    retirement_.abandon(*region, watched, pinned);
+    retirement_.abandon(*region, watched && attempt.why_uncached != kSingleUse.reason, pinned);
   }
   if (plan.purpose == Purpose::over_budget) attempt.why_uncached = kOverBudget;
   retirement_.finish_unlocking(lock);
@@ -155,7 +156,8 @@ Region* Registrar::new_region(const Plan& plan) noexcept {
   region->inherited = region->end_announced = false;
   region->end_cause = 0;
   region->over_budget = plan.purpose == Purpose::over_budget;
-  region->traits = plan.device != nullptr ? Region::kOnDevice : 0;
+  region->traits =
+      (plan.device != nullptr ? Region::kOnDevice : 0) | (plan.request.in_one_slot ? Region::kInOneSlot : 0);
   region->charged_pins = plan.device == nullptr && !backend_.pins_on_demand(plan.spec.access) ? 1 : 0;
   ++region->locked_references;
   budget_.charge(region->charge());
@@ -259,10 +261,11 @@ void Registrar::evict_and_pin_again(std::mutex& mutex, Region& region, uint64_t 
 // It replaces the regions that it covers, unless it will itself end at its release.
 void Registrar::publish(Region& region) noexcept {
   const RegionSpec spec = region.spec();
-  stats_.merges +=
-      retirement_.retire_overlapping(region.range(), PINDOWN_END_MERGED, [&](const Region& other) {
-        return !region.over_budget && other.state == State::cached && spec.covers(other.spec());
-      });
+  if (region.overlapped)
+    stats_.merges +=
+        retirement_.retire_overlapping(region.range(), PINDOWN_END_MERGED, [&](const Region& other) {
+          return !region.over_budget && other.state == State::cached && spec.covers(other.spec());
+        });
   region.become(State::cached);
   lookup_.publish(region);
   policy_.add(region);

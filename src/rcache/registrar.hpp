@@ -43,6 +43,7 @@ class Registrar {
   // What the cache knows of a failed pin, beyond the backend's own words.
   enum class Obstacle : uint8_t { none, unmapped, no_room, too_large, new_driver };
   struct Plan {
+    const Request& request;
     RegionSpec spec;
     Purpose purpose;
     DeviceMemory* device = nullptr;

@@ -58,9 +58,11 @@ void Retirement::finish_unlocking(CacheLock& lock) noexcept {
   lookup_.references().barrier();
   Batch idle;
   awaiting_barrier_.clear_and_dispose([&](Region* region) {
-    lookup_.restore_hints(region->range());
+    lookup_.restore_hints(*region);
     unwatch(*region);
-    if (!lookup_.references().held(*region)) return idle.regions.push_back(*region);
+    const ReferenceCounts::Usage usage = lookup_.references().usage(*region);
+    if (usage.hits != region->hits_seen && !region->inherited) lookup_.changes().subscription().note_reuse();
+    if (usage.references == 0) return idle.regions.push_back(*region);
     if (listener_.ended == nullptr || region->inherited) return awaiting_release_.push_back(*region);
     ++region->locked_references;
     awaiting_listener_.push_back(*region);

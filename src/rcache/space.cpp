@@ -2,7 +2,7 @@
 #include <pindown/space.h>
 
 #include <shared_mutex>
-#include <span>
+#include <vector>
 
 #include "rcache/handles.hpp"
 
@@ -10,19 +10,8 @@ using namespace pindown::detail;
 
 struct pindown_space {
  public:
+  // It must come first, for the hit. That needs no slot, as regions are found by guest address.
   pindown_cache* cache = nullptr;
-
-  // Takes no lock, and may read slots that are moving, so it looks afterwards whether any has.
-  bool hit(uint64_t guest, size_t length, unsigned access, pindown_region*& held) noexcept {
-    const unsigned changes = changes_.load(std::memory_order_acquire);
-    const Slot& slot = slots_[std::min(first_ending_above(guest), slots_.size() - 1)];
-    const uint64_t iova_offset = slot.iova_offset;
-    const Range bounds = on_host(slot.range(), iova_offset);
-    if (!unwrap(cache)->hit({guest - iova_offset, length, iova_offset, access}, held)) return false;
-    const bool within = bounds.contains(unwrap(held)->region().range());
-    if (within && changes % 2 == 0 && changes_.load(std::memory_order_acquire) == changes) return true;
-    return unwrap(cache)->uncount_hit(), false;
-  }
 
   pindown_region* acquire(uint64_t guest, size_t length, unsigned access, bool exact) {
     const std::shared_lock reading(mutex_);
@@ -39,15 +28,15 @@ struct pindown_space {
   void flush(uint64_t guest, size_t length) {
     const Range wanted = guest_pages(guest, length);
     const std::shared_lock reading(mutex_);
-    for (size_t i = first_ending_above(guest); i < count_ && slots_[i].begin < wanted.end; ++i)
-      unwrap(cache)->flush(on_host(wanted.intersection(slots_[i].range()), slots_[i].iova_offset),
+    for (size_t i = first_ending_above(guest); i < slots_.size() && slots_[i].begin < wanted.end; ++i)
+      unwrap(cache)->flush(on_host(wanted.intersection(slots_[i]), slots_[i].iova_offset),
                            slots_[i].iova_offset);
   }
 
   void keep_shared(uint64_t guest) {
     const std::shared_lock reading(mutex_);
     const Slot& slot = slots_[slot_beginning_at(guest)];
-    unwrap(cache)->accept_promise(on_host(slot.range(), slot.iova_offset));
+    unwrap(cache)->accept_promise(on_host(slot, slot.iova_offset));
   }
 
   void add(uint64_t guest, void* host, size_t length) {
@@ -58,15 +47,12 @@ struct pindown_space {
     check_iova(host, length, guest);
     const std::lock_guard writing(mutex_);
     const size_t index = first_ending_above(guest);
-    if (index < count_ && slots_[index].begin < guest + length) {
-      fail(EEXIST, "the slot overlaps the one at guest address 0x", std::hex, slots_[index].range().begin);
+    if (index < slots_.size() && slots_[index].begin < guest + length) {
+      fail(EEXIST, "the slot overlaps the one at guest address 0x", std::hex, slots_[index].begin);
     }
-    if (count_ == slots_.size()) fail(ENOSPC, "a space has ", slots_.size(), " slots at most");
-    ++changes_;
-    for (size_t i = count_; i > index; --i) slots_[i].set(slots_[i - 1].range(), slots_[i - 1].iova_offset);
-    slots_[index].set({guest, guest + length}, guest - pages.begin);
-    count_ = count_ + 1;
-    ++changes_;
+    if (slots_.size() == PINDOWN_MAX_SLOTS) fail(ENOSPC, "a space has ", PINDOWN_MAX_SLOTS, " slots at most");
+    slots_.insert(slots_.begin() + static_cast<ptrdiff_t>(index),
+                  {{guest, guest + length}, guest - pages.begin});
   }
 
   // Returns the slot's range on the host, and its iova offset.
@@ -74,27 +60,15 @@ struct pindown_space {
     const std::lock_guard writing(mutex_);
     const size_t index = slot_beginning_at(guest);
     const uint64_t iova_offset = slots_[index].iova_offset;
-    const Range host = on_host(slots_[index].range(), iova_offset);
+    const Range host = on_host(slots_[index], iova_offset);
     unwrap(cache)->flush(host, iova_offset);
-    ++changes_;
-    count_ = count_ - 1;
-    for (size_t i = index; i < count_; ++i) slots_[i].set(slots_[i + 1].range(), slots_[i + 1].iova_offset);
-    ++changes_;
+    slots_.erase(slots_.begin() + static_cast<ptrdiff_t>(index));
     return {host, iova_offset};
   }
 
  private:
-  struct Slot {
-    [[nodiscard]] Range range() const { return {begin, end}; }
-    void set(Range guest, uint64_t guest_minus_host) {
-      begin = guest.begin;
-      end = guest.end;
-      iova_offset = guest_minus_host;
-    }
-    // Sequentially consistent, as `changes_` is.
-    std::atomic<uint64_t> begin;
-    std::atomic<uint64_t> end;
-    std::atomic<uint64_t> iova_offset;
+  struct Slot : Range {  // of guest addresses
+    uint64_t iova_offset;
   };
 
   static Range on_host(Range guest, uint64_t iova_offset) {
@@ -119,7 +93,7 @@ struct pindown_space {
     const size_t first = first_ending_above(guest);
     size_t index = first;
     for (uint64_t at = guest; at < wanted.end; at = slots_[index++].end) {
-      if (index == count_ || slots_[index].begin > at)
+      if (index == slots_.size() || slots_[index].begin > at)
         fail(EFAULT, "no slot has guest address 0x", std::hex, at);
       if (slots_[index].iova_offset != slots_[first].iova_offset) {
         fail(EXDEV, "the slots that meet at guest address 0x", std::hex, at,
@@ -131,20 +105,17 @@ struct pindown_space {
   }
   [[nodiscard]] size_t slot_beginning_at(uint64_t guest) const {
     const size_t index = first_ending_above(guest);
-    if (index == count_ || slots_[index].begin != guest)
+    if (index == slots_.size() || slots_[index].begin != guest)
       fail(ENOENT, "no slot begins at guest address 0x", std::hex, guest);
     return index;
   }
 
   [[nodiscard]] size_t first_ending_above(uint64_t guest) const noexcept {
-    const auto used = std::span(slots_).first(count_);
-    return std::ranges::partition_point(used, [guest](const Slot& slot) { return slot.end <= guest; }) -
-           used.begin();
+    return std::ranges::partition_point(slots_, [guest](const Slot& slot) { return slot.end <= guest; }) -
+           slots_.begin();
   }
 
-  std::atomic<unsigned> changes_ = 0;  // odd while slots move
-  Relaxed<size_t> count_;
-  std::array<Slot, PINDOWN_MAX_SLOTS> slots_;  // in order of guest address
+  std::vector<Slot> slots_;  // in order of guest address
   std::shared_mutex mutex_;  // shared for the whole of a miss, so that a removal finds every region
 };
 
@@ -185,10 +156,14 @@ int pindown_space_remove_slot(pindown_space* space, uint64_t guest) {
 
 int pindown_space_acquire(pindown_space* space, uint64_t guest, size_t length, unsigned access,
                           pindown_region** region) {
-  if (space != nullptr && region != nullptr) {
-    if (space->hit(guest, length, access, *region)) return 0;
-    pindown_release(space->cache, *region);
-  }
+  return pindown_inline_space_acquire(space, guest, length, access, region);
+}
+
+int pindown_inline_finish_space(pindown_space* space, uint64_t guest, size_t length, unsigned access,
+                                pindown_region** region) {
+  if (space != nullptr && region != nullptr &&
+      unwrap(space->cache)->finish_hit(*region, {guest, length, PINDOWN_INLINE_IN_SPACE, access}))
+    return 0;
   return c_boundary([&] {
     pindown_region*& result = result_slot(region);
     result = checked(space).acquire(guest, length, access, false);

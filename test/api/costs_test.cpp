@@ -43,6 +43,104 @@ TEST_F(Costs, LargeMappingStaysWatchedHoweverItsRegionsEnd) {
   EXPECT_FALSE(kernel_watches(large.at())) << "after a flush of all of it";
 }
 
+class SingleUse : public Costs {
+ protected:
+  struct Unmap {
+    void operator()(char* page) const { munmap(page, kPage); }
+  };
+  using Buffer = std::unique_ptr<char, Unmap>;
+  static Buffer map() {
+    return Buffer(static_cast<char*>(mmap(nullptr, kPage, kReadWrite, kAnonymous, -1, 0)));
+  }
+  bool use(const Buffer& buffer) { return cache.acquire({buffer.get(), kPage}, kWrite).kept(); }
+  // Returns how many of the buffers were kept at their first use.
+  int stream(int buffers, int uses) {
+    int count = 0;
+    for (int i = 0; i < buffers; ++i) {
+      const Buffer buffer = map();
+      count += use(buffer) ? 1 : 0;
+      for (int again = 1; again < uses; ++again) use(buffer);
+    }
+    return count;
+  }
+};
+
+TEST_F(SingleUse, LongStreamOfSuchMappingsNeedsNoWatchAndNoMorePins) {
+  EXPECT_EQ(stream(1'000, 1), 256);
+  const Stats stats = cache.stats();
+  EXPECT_EQ(std::tuple(stats.pins, stats.regions, stats.uncached), std::tuple(1'000U, 0U, 0U));
+}
+
+TEST_F(SingleUse, MappingsThatAreUsedAgainAreAlwaysKept) {
+  EXPECT_EQ(stream(1'000, 2), 1'000);
+  EXPECT_EQ(cache.stats().pins, 1'000U);
+}
+
+TEST_F(SingleUse, WrongGuessCostsOnePin) {
+  stream(300, 1);
+  EXPECT_EQ(stream(100, 3), 99);
+  EXPECT_EQ(cache.stats().pins, 300U + 100U + 1U);
+}
+
+TEST_F(SingleUse, MappingsThatStayEndTheGuessing) {
+  stream(300, 1);
+  std::vector<Buffer> buffers(100);
+  for (Buffer& buffer : buffers) use(buffer = map());
+  for (const Buffer& buffer : buffers) EXPECT_TRUE(use(buffer));
+  EXPECT_LE(cache.stats().pins, 300U + 100U + 4U);
+}
+
+// An allocator's arena, with a cached buffer in the middle.
+class Purges : public Costs {
+ protected:
+  static constexpr size_t kPages = 1024;
+  static constexpr size_t kBuffer = kPages / 2 + 1;
+  Purges() {
+    std::ranges::fill(arena.all(), 1);
+    EXPECT_TRUE(kept(arena.span(kBuffer)));
+  }
+  void purge(size_t stride) {
+    for (size_t step = 0; step < 2 * kPages; step += stride) {
+      if (step % kPages != kBuffer) arena.discard(step % kPages);
+    }
+  }
+
+  const Pages arena{kPages};
+};
+
+TEST_F(Purges, OftenDiscardedPartsStayUnwatchedAndTheBufferStillHits) {
+  purge(1);
+  EXPECT_FALSE(kernel_watches(arena.at(0)) || kernel_watches(arena.at(kPages - 1)));
+  EXPECT_TRUE(hits(cache, arena.span(kBuffer)));
+  raw_syscall(SYS_madvise, arena.at(kBuffer), kPage, MADV_DONTNEED);
+  EXPECT_FALSE(hits(cache, arena.span(kBuffer)));
+}
+
+TEST_F(Purges, BufferInAPurgedPartIsWatchedAgain) {
+  purge(1);
+  ASSERT_TRUE(kept(arena.span(7)));
+  raw_syscall(SYS_madvise, arena.at(7), kPage, MADV_DONTNEED);
+  EXPECT_FALSE(hits(cache, arena.span(7)));
+}
+
+TEST_F(Purges, ScatteredDiscardsAddFewMappings) {
+  purge(2);
+  EXPECT_GT(count_mappings(arena.all()), 1U);
+  EXPECT_LE(count_mappings(arena.all()), 1U + 2 * 32);
+}
+
+TEST_F(Purges, MappingIsWholeForAForkedChildAndForMremap) {
+  purge(2);
+  in_child([&] { EXPECT_EQ(count_mappings(arena.all()), 1U); });
+  purge(2);
+  ASSERT_GT(count_mappings(arena.all()), 1U);
+  const Pages target(kPages + 1);
+  EXPECT_EQ(
+      mremap(arena.at(), kPages * kPage, (kPages + 1) * kPage, MREMAP_MAYMOVE | MREMAP_FIXED, target.at()),
+      target.at());
+  ASSERT_EQ(mmap(arena.at(), kPages * kPage, PROT_NONE, kAnonymous | MAP_FIXED_NOREPLACE, -1, 0), arena.at());
+}
+
 TEST_F(Costs, CallsThroughLibcDoNotSleep) {
   const Pages pages(64);
   ASSERT_TRUE(kept(pages.span(0)));

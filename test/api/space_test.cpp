@@ -60,6 +60,25 @@ TEST_F(Spaces, MergingNeverCrossesASlot) {
   EXPECT_EQ(mock.live(), 1U);
 }
 
+TEST_F(Spaces, NewSlotAtAGuestAddressGetsNoHitOfTheOldOne) {
+  for (const size_t first : {0, 8, 0}) {
+    space.add_slot(kHigh, pages.span(first, 4));
+    for (int use = 0; use < 2; ++use) EXPECT_EQ(pin_for(space, kHigh).address, pages.at(first));
+    space.remove_slot(kHigh);
+    EXPECT_TRUE(refused(acquire(kHigh, 1), EFAULT, "no slot"));
+  }
+  EXPECT_EQ(space.stats().hits, 3U);
+}
+
+TEST_F(Spaces, GuestAddressIsNeverTakenForTheHosts) {
+  const auto guest = reinterpret_cast<uintptr_t>(pages.at(0));
+  space.add_slot(guest, pages.span(8, 4));
+  pin_for(space, guest);
+  pindown_cache* cache = pindown_space_cache(space.get());
+  pindown_region* region = nullptr;
+  EXPECT_TRUE(refused(pindown_lookup(cache, pages.at(0), 1, 0, &region), ENOENT, "no region"));
+}
+
 TEST_F(Spaces, BadSlotsAndRangesAreRefused) {
   space.add_slot(0, pages.span(0, 2));
   space.add_slot(2 * kPage, pages.span(8, 2));

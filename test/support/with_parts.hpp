@@ -48,9 +48,13 @@ class WithParts : public testing::Test {
   // Whether the fast path serves the range. It leaves no reference.
   bool hits(Range range) {
     pindown_region* referenced = nullptr;
-    const bool hit = lookup.hit(transfer(range), referenced);
-    if (referenced != nullptr) lookup.references().own().of(*static_cast<LookupEntry*>(referenced)).release();
+    const bool hit = pindown_inline_hit(shared.get(), range.begin, range.size(), 0, 0, &referenced) != 0;
+    if (referenced != nullptr) ++own_count(*static_cast<LookupEntry*>(referenced)).released;
     return hit;
+  }
+  pindown_inline_count& own_count(const LookupEntry& entry) {
+    return *pindown_inline_count_at(pindown_inline_own(shared.get()),
+                                    reinterpret_cast<const char*>(&entry) - shared->entries);
   }
 
   test::MockBackend mock;
@@ -64,7 +68,8 @@ class WithParts : public testing::Test {
   ProcessBudget process;
   CacheBudget budget{settings, backend.callbacks()};
   RegionPool pool{arena, kExpectedRegions};
-  Lookup lookup{arena, pool, kExpectedRegions};
+  const std::unique_ptr<pindown_inline_cache> shared = std::make_unique<pindown_inline_cache>();
+  Lookup lookup{*shared, arena, pool, kExpectedRegions};
   EvictionPolicy policy{lookup.references(), budget.configured().bytes};
   Retirement retirement{backend, pool, lookup, policy, budget, stats};
   Evictor evictor{mutex, backend, lookup, policy, budget, retirement, stats};

@@ -2,6 +2,7 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 from common import BUILD, PROGRAMS, ROOT, STRICTLY, Case
@@ -62,6 +63,36 @@ class Install(Case):
                 if header.suffix == ".h":
                     self.call(c, "-std=c99", "-pedantic", *STRICTLY, f"-I{include}", "-xc", header)
                 self.call(cpp, "-std=c++20", *STRICTLY, f"-I{include}", "-xc++", "-", input=f'#include "{header}"')
+
+    def inline_program(self, compiler, *flags):
+        """Returns the program, and the library's functions that it has any use for."""
+        program = self.folder / "inline_hits"
+        self.call(*compiler.split(), "-O2", "-Wall", "-Wextra", "-Werror", *flags, f"-I{ROOT}/include",
+                  ROOT / "test/programs/inline_hits.c", f"-L{BUILD}/lib", "-lpindown", "-o", program)
+        return program, self.call("nm", "--undefined-only", program).stdout
+
+    def test_hits_are_inline_and_any_other_layout_gets_calls(self):
+        other = self.folder / "libother_layout.so"
+        self.call("gcc", "-shared", "-fPIC", f"-I{ROOT}/include", ROOT / "test/programs/other_layout.c", "-o", other)
+        found = {"LD_LIBRARY_PATH": BUILD / "lib"}
+        for compiler in ("gcc -std=c99 -pedantic", "clang -std=c99 -pedantic", "g++ -xc++", "clang++ -xc++",
+                         "gcc -no-pie -fno-pie -masm=intel"):
+            with self.subTest(compiler):
+                program, needs = self.inline_program(compiler)
+                self.assertNotRegex(needs, "pindown_(space_)?acquire")
+                self.assertEqual(self.call(program, env=found).stdout, "27 hits\n")
+                self.assertEqual(self.call(program, env={**found, "LD_PRELOAD": other}).stdout, "27 hits\n153 calls\n")
+
+    def test_macro_turns_inlining_off(self):
+        program, needs = self.inline_program("gcc", "-DPINDOWN_NO_INLINE")
+        self.assertNotIn("pindown_inline", needs + self.call("nm", program).stdout)
+        self.assertEqual(self.call(program, env={"LD_LIBRARY_PATH": BUILD / "lib"}).stdout, "27 hits\n")
+
+    def test_inline_hits_work_in_a_library_that_is_loaded_late(self):
+        library, _ = self.inline_program("gcc", "-shared", "-fPIC")
+        done = self.call(sys.executable, "-c", "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).main())", library,
+                         env={"LD_LIBRARY_PATH": BUILD / "lib"})
+        self.assertEqual(done.stdout, "27 hits\n")
 
     def test_device_structs_are_the_same_for_32_bit_callers(self):
         source = """#include <pindown/device.h>

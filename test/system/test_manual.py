@@ -61,7 +61,7 @@ class Manual(Case):
 
     def test_each_call_has_a_manual_page(self):
         self.call("cmake", "--install", BUILD, "--prefix", self.folder)
-        calls = sorted(re.findall(r"(pindown_\w+);", (ROOT / "src/libpindown.map").read_text()))
+        calls = sorted(re.findall(r"(pindown_(?!inline)\w+);", (ROOT / "src/libpindown.map").read_text()))
         self.assertEqual(sorted(page.stem for page in self.folder.glob("share/man/man3/*")), calls)
         for section, name in ((1, "pindown"), (7, "pindown"), (3, "pindown_acquire"), (3, "pindown_region_rkey")):
             done = self.call("man", "--warnings", "-M", self.folder / "share/man", section, name)

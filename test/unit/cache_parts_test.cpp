@@ -2,6 +2,7 @@
 #include <seccomp.h>
 
 #include <csignal>
+#include <latch>
 
 #include "base/error.hpp"
 #include "support/with_parts.hpp"
@@ -20,7 +21,7 @@ TEST_F(LookupPart, NoHitFromWhenTheCounterMovesUntilTheDrain) {
   changes.change(pages(50));
   pindown_region* referenced = nullptr;
   EXPECT_FALSE(hits(pages(0)));
-  EXPECT_FALSE(lookup.hit_through_tree(transfer(pages(0)), referenced));
+  EXPECT_FALSE(lookup.hit_through_tree({transfer(pages(0))}, referenced));
   retirement.invalidate_changed();
   EXPECT_TRUE(hits(pages(0)));
 }
@@ -32,7 +33,7 @@ TEST_F(LookupPart, MonitorThatProbesKeepsTheFastPathClosed) {
   retirement.invalidate_changed();
   EXPECT_FALSE(hits(pages(0)));
   pindown_region* referenced = nullptr;
-  EXPECT_TRUE(lookup.hit_through_tree(transfer(pages(0)), referenced));
+  EXPECT_TRUE(lookup.hit_through_tree({transfer(pages(0))}, referenced));
   EXPECT_EQ(referenced, region.entry);
 }
 
@@ -48,7 +49,7 @@ TEST_F(LookupPart, OnlyExposedRegionsLeaveTheFastPath) {
   for (const size_t page : {2, 4}) {
     EXPECT_FALSE(hits(pages(page)));
     pindown_region* referenced = nullptr;
-    EXPECT_TRUE(lookup.hit_through_tree(transfer(pages(page)), referenced));
+    EXPECT_TRUE(lookup.hit_through_tree({transfer(pages(page))}, referenced));
   }
 }
 
@@ -119,18 +120,40 @@ TEST_F(RetirementPart, UnpinsOnceAfterTheLastReference) {
 // barrier's system call raises a signal, and the handler makes the count.
 TEST_F(RetirementPart, SeesAReferenceThatOnlyTheBarrierMakesVisible) {
   Region& region = idle(pages(0));
-  static ReferenceCounter* late_counter = nullptr;
-  std::jthread([&] {
+  static pindown_inline_count* late_count = nullptr;
+  std::latch enrolled(1);
+  std::latch done(1);
+  const std::jthread other([&] {
     ReferenceCounts::enrol_thread();
     lookup.extend_own_counters();
-    late_counter = &lookup.references().own().of(*region.entry);
-  }).join();
+    late_count = &own_count(*region.entry);
+    enrolled.count_down();
+    done.wait();
+  });
+  enrolled.wait();
   test::in_child([&] {
-    ASSERT_NE(std::signal(SIGSYS, [](int) { late_counter->acquire(); }), SIG_ERR);
+    ASSERT_NE(std::signal(SIGSYS, [](int) { pindown_inline_add_one(&late_count->acquired); }), SIG_ERR);
     test::filter_system_call("membarrier", SCMP_ACT_TRAP);
     retirement.flush_unlocking(lock, pages(0), std::nullopt);
     EXPECT_EQ(region.state, State::retired);
     EXPECT_EQ(mock.live(), 1U) << "it was unpinned under a hit";
+  });
+  done.count_down();
+}
+
+TEST_F(RetirementPart, NeedsNoBarrierOnceTheOtherThreadsHaveExited) {
+  Region& held = idle(pages(0));
+  idle(pages(2));
+  std::jthread([&] {
+    ReferenceCounts::enrol_thread();
+    lookup.extend_own_counters();
+    ASSERT_TRUE(lookup.references().take(*held.entry));
+  }).join();
+  test::in_child([&] {
+    test::filter_system_call("membarrier", SCMP_ACT_KILL_PROCESS);
+    retirement.flush_unlocking(lock, pages(0, 3), std::nullopt);
+    EXPECT_EQ(held.state, State::retired);
+    EXPECT_EQ(mock.live(), 1U);
   });
 }
 

@@ -36,7 +36,10 @@ TEST_F(Structure, IntervalTreeFindsWhatAScanFinds) {
     const Range range = below(3) == 0 ? Range{} : some_range(5'000, below(10) == 0 ? 2'000 : 30);
     node.begin = range.begin;
     node.end = range.end;
-    if (!range.empty()) tree.insert(node);
+    if (!range.empty()) {
+      const auto overlaps = [&](auto& one) { return &one != &node && one.range().overlaps(range); };
+      ASSERT_EQ(tree.insert(node), std::ranges::any_of(nodes, overlaps));
+    }
     ASSERT_TRUE(tree.valid());
 
     const Range query = some_range(5'000, 100);
@@ -44,6 +47,7 @@ TEST_F(Structure, IntervalTreeFindsWhatAScanFinds) {
     tree.for_each_overlap(query,
                           [&](IntervalNode& one) { found += one.range().overlaps(query) ? 1 : -1000; });
     ASSERT_EQ(found, std::ranges::count_if(nodes, [&](auto& one) { return one.range().overlaps(query); }));
+    ASSERT_EQ(tree.first_overlap(query), tree.find_overlap(query, [](IntervalNode&) { return true; }));
     ASSERT_EQ(tree.find_container(query, SIZE_MAX, [](IntervalNode&) { return true; }) != nullptr,
               std::ranges::any_of(nodes, [&](auto& one) { return one.range().contains(query); }));
   }
@@ -71,26 +75,48 @@ TEST_F(Structure, RangeSetAgreesWithABitmap) {
   }
 }
 
+// The regions cross the addresses at which the table's keys repeat.
 TEST_F(Structure, PageTableFindsEachOfDisjointRegionsOfAnySize) {
-  RegionPool pool(arena, 1'000);
-  const auto table = std::make_unique<PageTable>(pool.fast_entries().data(), 100'000);
-  std::vector<Region*> regions;
-  for (uintptr_t at = 1 << 20; regions.size() < 500;) {
-    Region& region = *regions.emplace_back(pool.allocate());
-    region.begin = at += below(3) << 12;
-    region.end = at += (1 + below(size_t{1} << below(20))) << 12;
-    table->add(region, region.range());
-  }
-  for (const size_t stride : {1, 2}) {
-    for (size_t i = 0; i < regions.size(); i += stride) {
-      const Range range = regions[i]->range();
-      for (const uintptr_t at : {range.begin, range.begin + below(range.size()), range.end - 1}) {
-        ASSERT_EQ(&table->find(at).region(), regions[i]);
-      }
+  for (const uint64_t iova_offset : {0, 4096}) {
+    RegionPool pool(arena, 1'000);
+    const auto shared = std::make_unique<pindown_inline_cache>();
+    PageTable table(*shared, pool.fast_entries().data(), 100'000);
+    const auto found = [&](uintptr_t at) { return &table.find({at, 1, iova_offset, 0}).region(); };
+    std::vector<Region*> regions;
+    uintptr_t next = (uintptr_t{1} << 43) - (uintptr_t{4} << 30) - pindown_inline_key(0, iova_offset, 0);
+    while (regions.size() < 500) {
+      Region& region = *regions.emplace_back(pool.allocate());
+      const uintptr_t begin = next += below(3) << 12;
+      region.set_spec({{begin, next += (1 + below(size_t{1} << below(20))) << 12}, iova_offset});
+      table.add(region, region.range());
     }
-    for (size_t i = 1; i < regions.size() && stride == 1; i += 2) table->remove(*regions[i]);
+    for (const size_t stride : {1, 2}) {
+      for (size_t i = 0; i < regions.size(); i += stride) {
+        const Range range = regions[i]->range();
+        for (const uintptr_t at : {range.begin, range.begin + below(range.size()), range.end - 1})
+          ASSERT_EQ(found(at), regions[i]);
+      }
+      for (size_t i = 1; i < regions.size() && stride == 1; i += 2) table.remove(*regions[i]);
+    }
+    EXPECT_NE(found(regions[1]->begin), regions[1]);
   }
-  EXPECT_NE(&table->find(regions[1]->begin), regions[1]->entry);
+}
+
+TEST_F(Structure, PageTableFindsOneBufferUnderEachIovaAndMode) {
+  constexpr size_t kIovas = 16'000;
+  constexpr Range kBuffer{0x7f0000000000, 0x7f0000004000};
+  for (const int spacing : {12, 14, 21, 30, 32, 44}) {
+    RegionPool pool(arena, 2 * kIovas);
+    const auto shared = std::make_unique<pindown_inline_cache>();
+    PageTable table(*shared, pool.fast_entries().data(), 1'000'000);
+    std::vector<Region*> regions;
+    for (uint64_t i = 0; i < kIovas + 1; ++i) {
+      Region& region = *regions.emplace_back(pool.allocate());
+      region.set_spec({kBuffer, i % kIovas << spacing, i == kIovas ? unsigned{PINDOWN_ACCESS_ON_DEMAND} : 0});
+      table.add(region, region.range());
+    }
+    for (const Region* region : regions) ASSERT_EQ(&table.find(region->whole()).region(), region) << spacing;
+  }
 }
 
 TEST_F(Structure, LookupEntryServesNothingThatItsRegionDoesNot) {
@@ -103,22 +129,32 @@ TEST_F(Structure, LookupEntryServesNothingThatItsRegionDoesNot) {
   size_t by_word = 0;
   for (int step = 0; step < 100'000; ++step) {
     const uintptr_t begin = (1 + below(size_t{1} << below(45))) << 12;
-    const uintptr_t end = begin + ((1 + below(size_t{1} << below(25))) << 12);
+    const uintptr_t end = begin + ((1 + below(size_t{1} << below(32))) << 12);
     const auto trim = [&] { return below(8) == 0 ? below(2'000) : 0; };
-    const RegionSpec spec{{begin + trim(), end - trim()}, below(8) == 0 ? 4096U : 0, access()};
+    const RegionSpec spec{
+        {begin + trim(), end - trim()}, below(8) == 0 ? 4096 * (1 + below(2)) : 0, access() & INT32_MAX};
     region.set_spec(spec);
-    region.entry->open(spec);
+    region.entry->open(region.whole());
     region.entry->report_releases(below(2) == 0);
-    const std::array<uintptr_t, 4> edges{spec.bytes.begin, spec.bytes.end, end - (256 << 20) + 4096, 0};
+    const std::array<uintptr_t, 4> edges{spec.bytes.begin, spec.bytes.end, end - (uintptr_t{1} << 40) + 4096,
+                                         0};
     const Range range{near(edges.at(below(4))), near(edges.at(below(4)))};
-    const RegionSpec wanted{range, below(8) == 0 ? 4096U : 0, below(2) == 0 ? spec.access : access()};
+    const RegionSpec wanted{range, below(2) == 0 ? spec.iova_offset : 4096 * below(3),
+                            below(2) == 0 ? spec.access : access()};
     const Transfer transfer{range.begin, range.size(), wanted.iova_offset, wanted.access};
     const bool served = !range.empty() && spec.covers(wanted);
     ASSERT_EQ(region.serves(transfer), served);
-    ASSERT_LE(region.entry->serves(transfer), served);
-    by_word += region.entry->serves(transfer) ? 1 : 0;
+    const auto entry_serves = [&] {
+      return pindown_inline_serves(reinterpret_cast<uint64_t*>(region.entry), transfer.address,
+                                   transfer.length, transfer.iova_offset, transfer.access) != 0;
+    };
+    ASSERT_LE(entry_serves(), served);
+    if (spec.bytes == spec.pages() && spec.bytes.size() < size_t{1} << 40) {
+      ASSERT_EQ(entry_serves(), served);
+    }
+    by_word += entry_serves() ? 1 : 0;
     region.entry->close();
-    ASSERT_FALSE(region.entry->serves(transfer) || region.serves(transfer));
+    ASSERT_FALSE(entry_serves() || region.serves(transfer));
   }
   EXPECT_GT(by_word, 500U);
 }
