@@ -22,8 +22,9 @@ void hit(benchmark::State& state) {
   const Peer::Ref peer = shared_field->peer.ref();
   char* const base = shared_field->memory.data();
   const size_t count = shared_field->count;
-  Random random(state.thread_index() + 1);
-  for (auto _ : state) use(peer, pick(base, count, random), kRequest);
+  measure(
+      state, [ =, random = Random(state.thread_index() + 1) ]() mutable
+      __attribute__((always_inline)) { use(peer, base + pick(count, random), kRequest); });
 }
 BENCHMARK(hit)->Setup(set_up)->Teardown(tear_down)->UseRealTime()->Apply(
     regions_up_to_limit<1, 1'000, 10'000, 100'000, 1'000'000>);
@@ -37,7 +38,7 @@ void hit_tail(benchmark::State& state) {
   Random random(1);
   auto sample = samples.begin();
   for (auto _ : state) {
-    char* address = pick(shared_field->memory.data(), shared_field->count, random);
+    char* address = shared_field->memory.data() + pick(shared_field->count, random);
     const auto start = Clock::now();
     use(shared_field->peer.ref(), address, kRequest);
     *sample++ = Clock::now() - start;

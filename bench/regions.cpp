@@ -27,6 +27,11 @@ void miss(benchmark::State& state) {
     const Field field(state.range(0));
     time_per_region(state, [&] { field.fill(); });
   }
+  const Field field(1'000);
+  size_t next = 0;
+  const auto miss_next = [&] { use(field.peer.ref(), field.memory.data() + next++ * kStride, kRegion); };
+  while (next < field.count / 2) miss_next();
+  count_instructions(state, miss_next);
 }
 BENCHMARK(miss)->Apply(per_region);
 
@@ -95,9 +100,10 @@ void sized_hit(benchmark::State& state) {
   const double before = resident_bytes();
   use(peer.ref(), memory.data(), memory.size());
   state.counters["bytes"] = resident_bytes() - before;
-  Random random(1);
-  for (auto _ : state)
-    use(peer.ref(), memory.data() + ((random.next() >> 20) & (memory.size() / 2 - 1)), kRequest);
+  measure(
+      state,
+      [ ref = peer.ref(), base = memory.data(), mask = memory.size() / 2 - 1, random = Random(1) ]() mutable
+      __attribute__((always_inline)) { use(ref, base + ((random.next() >> 20) & mask), kRequest); });
 }
 BENCHMARK(sized_hit)->UseRealTime()->Arg(16)->Arg(64 << 20);
 
@@ -110,15 +116,16 @@ void sized_cycle(benchmark::State& state) {
 }
 BENCHMARK(sized_cycle)->UseRealTime()->Arg(16)->Arg(64 << 20);
 
+// The argument is how often each mapping is used.
 void map_touch_acquire_unmap(benchmark::State& state) {
   const Peer peer(free_backend(), {});
-  for (auto _ : state) {
+  measure(state, [&] {
     const Memory memory(64 * kKiB, 0);
     memory.touch();
-    use(peer.ref(), memory.data(), memory.size());
-  }
+    for (int64_t uses = 0; uses < state.range(0); ++uses) use(peer.ref(), memory.data(), memory.size());
+  });
 }
-BENCHMARK(map_touch_acquire_unmap)->UseRealTime();
+BENCHMARK(map_touch_acquire_unmap)->UseRealTime()->Arg(1)->Arg(2);
 
 // 64 KiB of a touched array are discarded and used again. The argument is the array's size in MiB.
 void array_miss(benchmark::State& state) {

@@ -16,7 +16,7 @@ BUILD = Path(__file__).resolve().parents[1] / "build/default"
 PINDOWN = BUILD / "bin/pindown"
 CONDA_UCX = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "pindown/conda/ucx-1.22/lib"
 COUNTERS = ("p50_ns", "p99_ns", "p999_ns", "bytes_a_region", "bytes", "pins", "mib_pinned", "hit_rate", "pin_ns",
-            "unpin_ns")
+            "unpin_ns", "instructions")
 
 
 @dataclass
@@ -34,23 +34,29 @@ ALONE = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self", "OMPI_MCA_ess_singleton_
 NEW_UCX = {**ALONE, "LD_LIBRARY_PATH": str(CONDA_UCX)}
 OURS, UCX, OLD_UCX = Peer("pindown", "pindown"), Peer("UCX 1.22", "ucx_conda"), Peer("UCX 1.13", "ucx_system")
 GRDMA, NO_CACHE = Peer("grdma", "ompi", ALONE), Peer("no cache", "no_cache")
+CALLED = Peer("pindown, called", "pindown_called", only="^hit/")
+FABRIC = [Peer("libfabric 1.17", "fabric"), Peer("libfabric, our monitor", "fabric", {"BENCH_IMPORT": "1"})]
 MONITORS = [Peer(name, "pindown", {"PINDOWN_MONITOR": name}) for name in ("module", "hybrid", "strict", "uffd",
                                                                           "hooks")]
 
 # Each group's filter, its peers, and the share of the rounds that it gets.
 GROUPS: dict[str, tuple[str, list[Peer], float]] = {
-    "hits": ("^hit/(1|10+)/|^hit_|^map_touch",
-             [OURS, UCX, OLD_UCX, GRDMA, Peer("pindown as grdma", "ompi", ALONE, PLUGINS, "^hit/"),
+    "hits": ("^hit/(1|10+)/|^hit_",
+             [OURS, CALLED, UCX, OLD_UCX, *FABRIC, GRDMA, Peer("pindown as grdma", "ompi", ALONE, PLUGINS, "^hit/"),
               Peer("UCP inlined", "ucp", NEW_UCX, only="^hit")], 2),
-    "regions": ("^(miss|invalidate|evict|memory|sized|array|crowded)",
+    "placements": ("^placed|^sized_hit", [OURS], 2),
+    "cycles": ("^map_touch|^miss/1000/|^evict|^tax_purge/1", [OURS, UCX, *FABRIC, NO_CACHE], 5),
+    "regions": ("^(miss|invalidate|memory|sized|array|crowded)",
                 [OURS, UCX, OLD_UCX, GRDMA, Peer("as before 6.11", "pindown", only="^crowded", prefix=NO_QUERIES)],
                 0.3),
+    "server": (".", [Peer(sender, "server", {"BENCH_SENDER": sender}) for sender in ("pindown", "pin", "copy")], 2),
     "tax": ("^tax|^hit/1000/real_time$", [NO_CACHE, *MONITORS, UCX], 0.5),
     "workloads": ("^work", [OURS, UCX, OLD_UCX, GRDMA, NO_CACHE], 0.3),
     # These differ by less than a noisy machine does, so they need many rounds.
     "ucp": ("^ucp", [Peer("UCX 1.22", "ucp", NEW_UCX),
                      Peer("1.22, no cache", "ucp", {**NEW_UCX, "UCX_RCACHE_ENABLE": "n"}),
                      Peer("pindown on 1.22", "ucp", {**NEW_UCX, "PINDOWN_UCX_SELF": "yes"}, PLUGINS),
+                     Peer("guard on 1.22", "ucp", {**NEW_UCX, "PINDOWN_UCX": "guard"}, PLUGINS),
                      Peer("UCX 1.13", "ucp", ALONE),
                      Peer("pindown on 1.13", "ucp", {**ALONE, "PINDOWN_UCX_SELF": "yes"}, PLUGINS)], 5),
     "pins": (".", [Peer("backend", "pin_cost")], 0.3),
@@ -64,10 +70,16 @@ def why_missing(peer: Peer) -> str:
     return str(info["monitors"][peer.env.get("PINDOWN_MONITOR", "none")]["problem"] or "")
 
 
-def run_once(peer: Peer, pattern: str, samples: report.Samples) -> None:
+def processor() -> str:
+    found = re.search(r"^Model name:\s*(.*)", subprocess.check_output("lscpu", text=True, env={"LC_ALL": "C"}), re.M)
+    return found[1] if found else platform.machine()
+
+
+def run_once(peer: Peer, pattern: str, samples: report.Samples, count_instructions: bool) -> None:
     command = [str(BUILD / f"bench/bench_{peer.program}"), f"--benchmark_filter={peer.only or pattern}",
                "--benchmark_format=json", "--benchmark_min_time=0.08"]
-    output = subprocess.check_output([*peer.prefix, *command], env={**os.environ, **peer.env})
+    counting = {"BENCH_INSTRUCTIONS": "1"} if count_instructions else {}
+    output = subprocess.check_output([*peer.prefix, *command], env={**os.environ, **peer.env, **counting})
     for result in json.loads(output)["benchmarks"]:
         if result.get("error_occurred"):
             continue
@@ -99,12 +111,12 @@ def main() -> None:
         for turn in range(rounds):
             for peer in (peer for peer in peers if peer.name not in skipped):
                 print(f"{group}: round {turn + 1} of {rounds}: {peer.name}", file=sys.stderr)
-                run_once(peer, pattern, samples)
+                run_once(peer, pattern, samples, count_instructions=turn == 0)
         groups[group] = report.summarise(samples)
         print(f"\n{report.table(groups[group])}\n", flush=True)
 
     results = {"format": "pindown-benchmarks", "version": 1, "kernel": platform.release(), "cores": os.cpu_count(),
-               "groups": groups, "skipped": skipped}
+               "processor": processor(), "groups": groups, "skipped": skipped}
     if "pins" in groups:
         results["fits"] = fits = report.fit_pin_costs(groups["pins"])
         for name, fit in fits.items():

@@ -10,6 +10,8 @@
 #include <cstdlib>
 #include <thread>
 
+#include "instructions.hpp"
+
 namespace bench {
 
 inline constexpr size_t kKiB = 1024;
@@ -81,9 +83,10 @@ inline constexpr size_t kRegion = 16 * kKiB;
 inline constexpr size_t kStride = 32 * kKiB;
 inline constexpr size_t kRequest = 8 * kKiB;
 
-inline char* pick(char* base, size_t count, Random& random) {
+// A request's offset from the first region.
+inline size_t pick(size_t count, Random& random) {
   const uint64_t bits = random.next();
-  return base + ((bits >> 32) * count >> 32) * kStride + (bits >> 16) % (kRegion - kRequest);
+  return ((bits >> 32) * count >> 32) * kStride + (bits >> 16) % (kRegion - kRequest);
 }
 
 }  // namespace bench

@@ -30,8 +30,7 @@ void ucp_map_and_unmap(benchmark::State& state) {
   const size_t count = state.range(0);
   const Memory memory(count * kStride);
   for (size_t i = 0; i < count; ++i) use(memory.data() + i * kStride, kRegion);
-  Random random(1);
-  for (auto _ : state) use(pick(memory.data(), count, random), kRequest);
+  measure(state, [&, random = Random(1)]() mutable { use(memory.data() + pick(count, random), kRequest); });
   ucp_cleanup(context);
 }
 BENCHMARK(ucp_map_and_unmap)->UseRealTime()->Arg(1)->Arg(1'000);
@@ -56,14 +55,15 @@ void inline_lookup(benchmark::State& state) {
     at += kStride;
     require(ucs_pgtable_insert(&table, &region) == UCS_OK, "ucs_pgtable_insert");
   }
-  Random random(1);
-  for (auto _ : state) {
-    at = reinterpret_cast<uintptr_t>(pick(memory.data(), count, random));
-    auto* region = static_cast<Region*>(ucs_pgtable_lookup(&table, at));
-    require(region != nullptr && at + kRequest <= region->end, "ucs_pgtable_lookup");
-    region->holds = region->holds + 1;
-    region->holds = region->holds - 1;
-  }
+  measure(
+      state,
+      [&table, count, base = memory.data(), random = Random(1) ]() mutable __attribute__((always_inline)) {
+        const auto address = reinterpret_cast<uintptr_t>(base + pick(count, random));
+        auto* region = static_cast<Region*>(ucs_pgtable_lookup(&table, address));
+        require(region != nullptr && address + kRequest <= region->end, "ucs_pgtable_lookup");
+        region->holds = region->holds + 1;
+        region->holds = region->holds - 1;
+      });
   for (Region& region : regions) ucs_pgtable_remove(&table, &region);
   ucs_pgtable_cleanup(&table);
 }

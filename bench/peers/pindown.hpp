@@ -1,4 +1,4 @@
-// pindown, through the shared library's C functions.
+// pindown, through its C functions. They are inline, unless the program is built with PINDOWN_NO_INLINE.
 #pragma once
 
 #include "support.hpp"
@@ -12,14 +12,16 @@ class Peer {
   // Small enough to live in a register, as a caller's own pointer to its cache would.
   struct Ref {
     pindown_cache* cache;
-    pindown_region* acquire(void* address, size_t length) const {
+    [[gnu::always_inline]] pindown_region* acquire(void* address, size_t length) const {
       pindown_region* region;
       require(pindown_acquire(cache, address, length, PINDOWN_ACCESS_LOCAL_WRITE, &region) == 0, "acquire");
       return region;
     }
-    void release(pindown_region* region) const { pindown_release(cache, region); }
+    [[gnu::always_inline]] void release(pindown_region* region) const { pindown_release(cache, region); }
   };
-  static void* handle(const pindown_region* region) { return pindown_region_handle(region); }
+  [[gnu::always_inline]] static void* handle(const pindown_region* region) {
+    return pindown_region_handle(region);
+  }
 
   Peer(const pindown_backend& backend, Limits limits) {
     const pindown_options options{sizeof(options), 0, 0, limits.bytes, limits.regions, 0, 0, 0};

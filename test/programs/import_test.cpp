@@ -79,6 +79,15 @@ TEST_P(Import, EntryOfFreedMemoryIsDroppedUnasked) {
   EXPECT_TRUE(hits(0, pages.span(2)));
 }
 
+TEST_P(Import, NewCacheKeepsARangeThatAnEndedOneHad) {
+  hits(0, pages.span(0));
+  entries.clear();
+  pages.discard(0);
+  monitor.end_every_entry();
+  EXPECT_FALSE(hits(0, pages.span(0)));
+  EXPECT_TRUE(hits(0, pages.span(0)));
+}
+
 TEST_P(Import, WatchesOfEvictedEntriesDoNotPileUp) {
   constexpr size_t kBuffers = 20'000;
   const Pages many(kBuffers);

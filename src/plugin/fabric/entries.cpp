@@ -26,22 +26,12 @@ decltype(fi_ops::bind) real_bind;
 fi_ops watching_for_its_end;
 decltype(fi_ops::close) real_close;
 
-detail::Range bytes_of(const void* address, size_t length) {
-  return {reinterpret_cast<uintptr_t>(address), reinterpret_cast<uintptr_t>(address) + length};
-}
-
-fi_ops_mem_monitor our_callbacks{sizeof(our_callbacks),
-                                 [](fid_mem_monitor*) { return job::note_way(stack, "import"), 0; },
-                                 [](fid_mem_monitor*) { imported->stop(), pindown_job_write_stats(false); },
-                                 [](fid_mem_monitor*, const void* address, size_t length) {
-                                   return imported->subscribe(bytes_of(address, length));
-                                 },
-                                 [](fid_mem_monitor*, const void* address, size_t length) {
-                                   imported->unsubscribe(bytes_of(address, length));
-                                 },
-                                 [](fid_mem_monitor*, const void* address, size_t length) {
-                                   return imported->valid(bytes_of(address, length));
-                                 }};
+fi_ops_mem_monitor our_callbacks = [] {
+  fi_ops_mem_monitor callbacks = ImportedMonitor::callbacks<imported>();
+  callbacks.start = [](fid_mem_monitor*) { return job::note_way(stack, "import"), 0; };
+  callbacks.stop = [](fid_mem_monitor*) { imported->end_every_entry(), pindown_job_write_stats(false); };
+  return callbacks;
+}();
 
 // The other importer's hooks would take libfabric's lock inside our callbacks, which allocate.
 fi_ops_mem_notify ignoring{sizeof(ignoring), [](fid_mem_monitor*, const void*, size_t) {}};

@@ -119,6 +119,14 @@ void ImportedMonitor::drop_dead_entries() noexcept {
   }
 }
 
+void ImportedMonitor::end_every_entry() noexcept {
+  stop();
+  const std::lock_guard locked(mutex_);
+  for (Watches::value_type& element : watches_) monitor_.unwatch(&element);
+  watches_.clear();
+  dead_ = 0;
+}
+
 void ImportedMonitor::stop() noexcept {
   std::unique_lock locked(mutex_);
   stopping_ = true;

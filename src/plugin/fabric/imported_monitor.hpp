@@ -31,10 +31,26 @@ class ImportedMonitor {
   explicit ImportedMonitor(const Importer& importer) : importer_(importer) {}
   [[nodiscard]] Importer importer() const { return importer_; }
 
-  // libfabric's callbacks. `stop` comes when its last cache has gone.
+  // libfabric's callbacks. `end_every_entry` comes when its last cache has gone.
   int subscribe(detail::Range bytes) noexcept;
   void unsubscribe(detail::Range bytes) noexcept;
   bool valid(detail::Range bytes) noexcept;
+  void end_every_entry() noexcept;
+  // Those, as a table. They take no context, so they lead to whichever monitor the variable has.
+  template <ImportedMonitor*& monitor>
+  static constexpr fi_ops_mem_monitor callbacks() {
+    return {
+        sizeof(fi_ops_mem_monitor),
+        [](fid_mem_monitor*) { return 0; },
+        [](fid_mem_monitor*) { monitor->end_every_entry(); },
+        [](fid_mem_monitor*, const void* at, size_t length) {
+          return monitor->subscribe(bytes_of(at, length));
+        },
+        [](fid_mem_monitor*, const void* at, size_t length) { monitor->unsubscribe(bytes_of(at, length)); },
+        [](fid_mem_monitor*, const void* at, size_t length) { return monitor->valid(bytes_of(at, length)); }};
+  }
+
+  // Ends our thread, so that nothing more calls libfabric.
   void stop() noexcept;
 
  private:
@@ -53,6 +69,10 @@ class ImportedMonitor {
     detail::ExitWatch exit_watch;
     detail::Thread thread;
   };
+
+  static detail::Range bytes_of(const void* address, size_t length) {
+    return {reinterpret_cast<uintptr_t>(address), reinterpret_cast<uintptr_t>(address) + length};
+  }
 
   // These need the lock.
   void catch_up(detail::Range bytes) noexcept;
