@@ -1,8 +1,13 @@
-/* Notifications of page changes, for programs that keep a cache of their own. <pindown/pindown.h> has the
- * conventions for errors and threads, and docs/monitor.md shows the use.
+/* A monitor tells a program that keeps a cache of its own when memory is unmapped or replaced. You give it a
+ * watch for each buffer, with a number of your choice called a cookie. When watched pages change, it moves a
+ * counter of yours and queues a notification. A raw system call is one that does not go through libc.
+ * pindown(7) describes the kinds of monitor, and docs/monitor.md shows their use. */
+
+/* <pindown/pindown.h> explains the names in brackets. This header adds:
  *
- * Fork. In a child, an inherited monitor's counter stands still and its calls fail with -ECHILD. The child
- * may destroy it, and create another. */
+ * [parent's monitor] =
+ *     -ECHILD: The monitor belongs to the parent process.
+ *     Fork: In a child, the call fails with -ECHILD on an inherited monitor. Create a new one there. */
 #ifndef PINDOWN_MONITOR_H
 #define PINDOWN_MONITOR_H
 
@@ -20,44 +25,88 @@ typedef struct pindown_notification {
   size_t length;
 } pindown_notification;
 
-/* `*counter` moves before any call that changes watched pages returns, and at times when none has changed.
- * It must be aligned, in private memory, and stay mapped until the monitor is destroyed. Of the options,
- * which may be NULL, `monitor` and PINDOWN_KEEP_SHARED count.
- * -EINVAL: a bad argument or setting. Others: a monitor that was asked for by name cannot start. */
+/* Creates a monitor of changes to memory. The monitor is stored in `*monitor`, and pindown_monitor_watch
+ * tells it what to watch. It moves `*counter` before any call that changes watched pages returns, and
+ * sometimes when nothing has changed. So read the counter before you trust your cache, and call
+ * pindown_monitor_get if it has moved. pindown_monitor_probe describes the cases that need one more step.
+ *
+ * The counter must be aligned to 8 bytes, lie in private memory, and stay mapped until the monitor is
+ * destroyed. `options` may be NULL. Only its `monitor` field and the flag PINDOWN_KEEP_SHARED are used.
+ * -EINVAL: `counter` or `monitor` is NULL. `counter` is not aligned. [bad options]
+ * -E2BIG: [newer struct]
+ * [start errors]
+ * Threads: [safe] Fork: A child may create a monitor of its own. The counter of an inherited one stands
+ *   still. */
 int pindown_monitor_create(uint64_t* counter, const pindown_options* options, pindown_monitor** monitor);
 
-/* Ends every watch. No other call on the monitor may be running. NULL is ignored. */
+/* Destroys a monitor and all of its watches. The counter does not move afterwards, so you may free it. A NULL
+ * `monitor` is ignored.
+ * Threads: No other call on the monitor may be running. For the monitor of a verbs context, that includes
+ *   pindown_reg_mr and pindown_dereg_mr in that context.
+ * Fork: A child may pass an inherited monitor. The call then does nothing. */
 void pindown_monitor_destroy(pindown_monitor* monitor);
 
-/* Gives a descriptor that is readable while notifications may be waiting. The monitor owns it. */
+/* Gets a descriptor that signals notifications. The descriptor, stored in `*fd`, is readable while
+ * pindown_monitor_get may have something to fetch. [descriptor]
+ * -EINVAL: `monitor` or `fd` is NULL.
+ * [descriptor errors]
+ * Threads: [safe] [parent's monitor] */
 int pindown_monitor_fd(pindown_monitor* monitor, int* fd);
 
-/* Gives the pindown_monitor_kind in force now. `hybrid` becomes `strict` at the first raw unmap of watched
- * memory. Under `strict` and `uffd`, such an unmap is sure to have moved the counter only after a call of
- * pindown_monitor_probe or pindown_monitor_get. */
+/* Tells which kind of monitor is in force. It stores a pindown_monitor_kind in `*kind`. The answer can
+ * change: `hybrid` becomes `strict` when watched memory is first unmapped by a raw system call. Under
+ * `strict` and `uffd`, call pindown_monitor_probe before you read the counter.
+ * -EINVAL: `monitor` or `kind` is NULL.
+ * Threads: [safe] [parent's monitor]
+ * See: pindown_monitor_name. */
 int pindown_monitor_get_kind(pindown_monitor* monitor, unsigned* kind);
 
-/* Watches the pages that hold these bytes, until their one notification has been fetched. Watch first and
- * pin afterwards. After an error, do not keep what you pin.
- * -EEXIST: the cookie is in use. -EFAULT: unmapped memory. -EOPNOTSUPP: this monitor cannot see changes to
- * such memory. -EAGAIN: the pages are changing. -EBUSY: another userfaultfd has them. -ENOSPC: too many. */
+/* Starts to watch a buffer for changes. It watches the pages that hold the `length` bytes at `addr`. When
+ * they change, pindown_monitor_get gives one notification with your `cookie`, and that ends the watch.
+ *
+ * Watch the memory first and register it afterwards, so that no change falls between the two. If the call
+ * fails, use the registration once and do not keep it. Without the kernel module or PINDOWN_KEEP_SHARED,
+ * shared memory and mapped files need pindown_monitor_watch_shared.
+ * -EINVAL: `monitor` is NULL. [bad range]
+ * -EEXIST: Another watch has this cookie.
+ * [watch errors]
+ * Threads: [safe] [parent's monitor]
+ * See: pindown_monitor_unwatch. */
 int pindown_monitor_watch(pindown_monitor* monitor, const void* addr, size_t length, uint64_t cookie);
 
-/* As pindown_monitor_watch, and also for the mappings of files that a cache would keep. Returns 1 for such a
- * watch. A change to its file moves the counter only in a call of pindown_monitor_probe or
- * pindown_monitor_get, so probe before each use. */
+/* Starts a watch that may cover a file. It works like pindown_monitor_watch, and also accepts the mapped
+ * files that a cache would keep, such as those in /dev/shm. A change to such a file moves the counter only
+ * during pindown_monitor_probe or pindown_monitor_get.
+ * Returns 1 if you must call pindown_monitor_probe before each use of the buffer, and 0 for an ordinary
+ *   watch. [or errno]
+ * Errors as for pindown_monitor_watch.
+ * Threads: [safe] [parent's monitor] */
 int pindown_monitor_watch_shared(pindown_monitor* monitor, const void* addr, size_t length, uint64_t cookie);
 
-/* Ends a watch, and drops its notification if one is waiting. -ENOENT: there is none, or it has ended. */
+/* Stops one watch. It ends the watch that pindown_monitor_watch began with this `cookie`, and drops its
+ * notification if one is waiting.
+ * -ENOENT: No watch has this cookie, perhaps because its notification has been fetched.
+ * -EINVAL: `monitor` is NULL.
+ * Threads: [safe] [parent's monitor] */
 int pindown_monitor_unwatch(pindown_monitor* monitor, uint64_t cookie);
 
-/* Fills in up to `capacity` notifications, and returns how many, or a negative errno. Each ends its watch.
- * It never waits for a change, and is a full memory barrier. If more remain, the counter moves again. */
+/* Fetches the notifications of changed memory. It fills in up to `capacity` elements of `notifications`, and
+ * each of them ends its watch. If more remain, the counter moves again. The call does not wait for a change
+ * to happen.
+ * Returns the number of elements that it filled in, which may be 0. [or errno]
+ * -EINVAL: `monitor` or `notifications` is NULL.
+ * Threads: [safe] It is a full memory barrier. Each notification goes to one thread only, so keep other
+ *   threads from using your cache until that one has dropped the entry.
+ * [parent's monitor]
+ * See: pindown_monitor_watch, pindown_monitor_fd. */
 int pindown_monitor_get(pindown_monitor* monitor, pindown_notification* notifications, size_t capacity);
 
-/* Waits until every change to these watched bytes has moved the counter, raw unmaps too. Call it before you
- * read the counter, if the kind is `strict` or `uffd`, or the watch is on a file. It makes a system call only
- * for memory that needs one. */
+/* Waits for late changes to reach the counter. The buffer is the `length` watched bytes at `addr`. Two kinds
+ * of change can reach the counter late: an unmap by a raw system call, and a change to a mapped file. So
+ * probe before you read the counter if pindown_monitor_get_kind gives `strict` or `uffd`, or if
+ * pindown_monitor_watch_shared returned 1. The call enters the kernel only when it has to.
+ * -EINVAL: `monitor` is NULL. [bad range]
+ * Threads: [safe] [parent's monitor] */
 int pindown_monitor_probe(pindown_monitor* monitor, const void* addr, size_t length);
 
 #ifdef __cplusplus

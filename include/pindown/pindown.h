@@ -1,19 +1,79 @@
-/* pindown: a registration cache whose hits are never stale.
+/* pindown is a registration cache whose hits are never stale. A cache pins (registers) and unpins
+ * (deregisters) memory through a backend, such as verbs or io_uring. A region is one registration. It is held
+ * from an acquire until the matching release, and idle when nobody holds it. An acquire that a cached region
+ * serves is a hit, and any other is a miss. The cache evicts idle regions to stay within its budget, which
+ * limits what is pinned. Its monitor watches for memory that is unmapped or replaced. A region ends when its
+ * memory changes, or when it is evicted, flushed or merged into a larger one. It then serves no more hits,
+ * and is unpinned once it is idle. */
+
+/* Each call's comment is also its manual page. A name in brackets stands for one of the texts below. The
+ * first two apply without being named: one to each int that has no "Returns", and the other to every call.
  *
- * Errors. Each int is 0 or a negative errno, and pindown_last_error() then names the cause. A call that
- * fails leaves nothing pinned or watched.
+ * [status] = 0 on success. [or errno]
+ * [every call] = The call is not safe in a signal handler, and is not a cancellation point.
+ * [or errno] = On failure it returns a negative errno, and pindown_last_error describes the cause.
  *
- * Threads. Every call is thread-safe unless it says otherwise. None is async-signal-safe, and none is a
- * cancellation point, even within a backend.
+ * [sized] = Zero each struct that has a `struct_size`, and set that field to the struct's size, before you
+ *   use it.
+ * [held] = You must hold the region, or be in a listener's callback for it.
+ * [no key] = It is 0 if `region` is NULL, its cache has been destroyed, or the backend has no `keys`
+ *   callback.
+ * [flushed] = Those that are idle are unpinned before the call returns, and those that are held at their last
+ *   release.
+ * [inlined] = With GCC or Clang, the common case is compiled into your program, and works with every later
+ *   library. Define PINDOWN_NO_INLINE before the header to have a plain call.
+ * [descriptor] = Wait for it with poll or epoll, and do not read or close it. If the program has closed it,
+ *   the call stores -1.
+ * [promise] = Without the kernel module, the monitor cannot see every change to shared memory and mapped
+ *   files, so some are not kept. With this call you promise that nobody truncates the memory's file or
+ *   punches holes in it, and that you change the mapping only through libc. The promise lasts until the pages
+ *   are unmapped or the monitor has to start afresh. With the module, or the monitor `none`, it has no
+ *   effect.
  *
- * Fork. A child inherits no registration and no watch. An inherited cache starts afresh in the child, and
- * never unpins what the parent pinned. The child may release regions that were held at the fork.
+ * [safe] = Several threads may make this call at once.
+ * [own struct] = Several threads may make this call at once, each with its own struct.
+ * [calls backend] = The backend's and the listener's callbacks may run on the calling thread.
+ * [may unpin] = The call may unpin regions, and run the listener's callbacks, on the calling thread.
  *
- * Inlining. With GCC or Clang, an acquire's hit, the release, the handle and the keys are compiled into their
- * callers, and work with every later library. Define PINDOWN_NO_INLINE before this header to have plain
- * calls.
+ * [same] = The call works the same in a child.
+ * [creates] = A child may create caches of its own. One that it inherits starts empty.
+ * [restarts] = In a child, an inherited cache starts empty, and never unpins what the parent pinned. The
+ *   first call that uses it there starts a new monitor, and can fail as pindown_cache_create does.
+ * [parent's region] = A child may make this call for a region that was held at the fork. The registration is
+ *   still the parent's, so the child must not use it for transfers.
  *
- * Structs grow at the end only. Zero one, then set its struct_size to its sizeof. */
+ * [bad range] = `addr` is NULL, `length` is 0, or the range wraps around.
+ * [bad iova] = `iova` and `addr` lie at different offsets in their pages, or the range at `iova` wraps
+ *   around.
+ * [bad access] = `access` has a bit that the cache and its backend do not know.
+ * [bad size] = A `struct_size` is too small or too large.
+ * [bad options] = An option, or its environment variable, has a bad value. [bad size]
+ * [newer struct] = A struct sets a field that this version of the library does not know.
+ * [no memory] = The library has no memory for its own records.
+ * [start errors] =
+ *     -EMFILE: The process has 4,096 caches and monitors already, or has no descriptor to spare.
+ *     -ENOMEM: [no memory]
+ *     Others: The kind of monitor that you chose cannot start: -ENOENT if the kernel module is not loaded,
+ *       for example, or -EPERM if userfaultfd is forbidden. The system refused a thread or a descriptor.
+ * [room errors] =
+ *     -ENOMEM: Held regions fill a budget that was given as a number, without PINDOWN_SOFT_BUDGET. The
+ *       system's limit on pinned memory is reached, and eviction did not help. [no memory]
+ *     -ENOSPC: The backend can make no more registrations, and eviction did not help.
+ * [pin errors] = [room errors]
+ *     -E2BIG: The buffer is longer than the backend's longest registration.
+ *     Others: The backend refused the memory, and this is its error, such as -EFAULT for unmapped memory.
+ * [watch errors] =
+ *     -EFAULT: Part of the memory is not mapped.
+ *     -EOPNOTSUPP: The monitor cannot watch memory of this kind.
+ *     -EAGAIN: The mapping was changing at that moment.
+ *     -EBUSY: Another userfaultfd has the memory.
+ *     -ENOSPC: The process is near its limit of mappings, or the user has all the watches that the kernel
+ *       module allows.
+ *     -ENOMEM: [no memory]
+ *     -EIO: The program closed the monitor's descriptor, or overwrote its hooks in libc.
+ * [descriptor errors] =
+ *     -EMFILE, -ENFILE: The process or the system has no descriptor to spare.
+ *     Others: eventfd or epoll failed, and this is its error. */
 #ifndef PINDOWN_PINDOWN_H
 #define PINDOWN_PINDOWN_H
 
@@ -50,7 +110,7 @@ struct iovec;
 typedef struct pindown_cache pindown_cache;
 typedef struct pindown_region pindown_region;
 
-/* These have the values of ibv_access_flags. 0 asks for local reading only. */
+/* The bits of `access`. They have the values of ibv_access_flags. 0 asks for local reading only. */
 enum {
   PINDOWN_ACCESS_LOCAL_WRITE = 1 << 0,
   PINDOWN_ACCESS_REMOTE_WRITE = 1 << 1,
@@ -84,6 +144,7 @@ typedef struct pindown_pin_request {
   int dmabuf_fd;
 } pindown_pin_request;
 
+/* The bits of pindown_backend.flags. */
 enum {
   /* `unpin` may also run on any other thread, inside a call on another cache. Caches with such backends
    * evict each other's idle regions to share the automatic budget. The others get equal parts of it. */
@@ -154,6 +215,7 @@ typedef enum pindown_monitor_kind {
 #define PINDOWN_UNLIMITED UINT64_MAX
 #define PINDOWN_AUTO (UINT64_MAX - 1)
 
+/* The bits of pindown_options.flags. */
 enum {
   /* Keep every shared and file mapping, System V segments too, with no watch on their files. You promise
    * that nobody truncates them or punches holes in them, and that you change them only through libc. */
@@ -164,10 +226,11 @@ enum {
    * It is unpinned at its last release, unless it fits in the further eighth of the budget that idle regions
    * then get. An automatic budget always does this. */
   PINDOWN_SOFT_BUDGET = 1 << 2,
-  /* Unpin dead regions from a thread of the cache's own. The backend must allow that. */
+  /* Unpin ended regions from a thread of the cache's own. Set it only if that thread may call `unpin`. */
   PINDOWN_PROGRESS_THREAD = 1 << 3
 };
 
+/* A limit is a number, PINDOWN_AUTO or PINDOWN_UNLIMITED. A field that is 0 comes from the environment. */
 typedef struct pindown_options {
   size_t struct_size;
   uint32_t monitor; /* a pindown_monitor_kind */
@@ -182,84 +245,200 @@ typedef struct pindown_options {
   uint64_t flags_off; /* flags that stay off, whatever the environment says */
 } pindown_options;
 
-/* The backend is copied. NULL options mean the defaults and the environment.
- * -EINVAL: a bad argument or setting. Others: a monitor that was asked for by name cannot start. */
+/* Creates a registration cache. It stores the new cache in `*cache`. The cache registers memory through a
+ * copy of `backend`. pindown_verbs_backend and pindown_uring_backend each fill in a backend, or you can write
+ * your own.
+ *
+ * `options` may be NULL. An option that is zero takes its value from the environment, as pindown(7)
+ * describes, or else has its default. [sized]
+ * -EINVAL: `backend` or `cache` is NULL. The backend lacks a callback that it needs, or has a bad flag or
+ *   mode. [bad options]
+ * -E2BIG: [newer struct]
+ * [start errors]
+ * Threads: [safe] Fork: [creates] The child needs a backend of its own, as the parent's ring or protection
+ *   domain still serves the parent.
+ * See: pindown_acquire, pindown_cache_destroy. */
 int pindown_cache_create(const pindown_backend* backend, const pindown_options* options,
                          pindown_cache** cache);
 
 #define PINDOWN_MAX_DOMAINS 64
 
-/* As pindown_cache_create, for a cache whose regions can have a key in each of `count` domains. An acquire
- * registers in the first, and pindown_region_key in any other. The budget counts each of those pins.
- * -EINVAL also: no backend, or more than PINDOWN_MAX_DOMAINS. */
+/* Creates a cache over several devices. It works like pindown_cache_create, but takes `count` backends. Each
+ * is called a domain, and is known by its index in `backends`. An acquire registers memory in domain 0, and
+ * pindown_region_key registers the same region in another. The budget counts the bytes once for each domain
+ * that has them.
+ * Errors as for pindown_cache_create, with `backends` for `backend`.
+ * -EINVAL: An element of `backends` is NULL. `count` is 0, or more than PINDOWN_MAX_DOMAINS (64).
+ * Threads: [safe] Fork: [creates] The child needs backends of its own. */
 int pindown_cache_create_domains(const pindown_backend* const* backends, size_t count,
                                  const pindown_options* options, pindown_cache** cache);
 
-/* Unpins every region, held ones too, and never calls the backend again. A region that is still held reads
- * as a NULL handle, and releasing it stays safe; the cache's memory goes with the last one. No other call
- * on the cache may be running. NULL is ignored. */
+/* Destroys a cache and all of its registrations. It unpins every region, even those that are held, and the
+ * backend is never called again. A region that is still held then has a NULL handle and keys of 0. You should
+ * still pass it to pindown_release, because the last release frees the cache's memory. A NULL `cache` is
+ * ignored.
+ * Threads: No other call on the cache may be running, not even a release.
+ * Fork: A child may destroy an inherited cache. That unpins only what the child itself registered.
+ * See: pindown_cache_create. */
 void pindown_cache_destroy(pindown_cache* cache);
 
-/* Holds a registration that covers these bytes as they are mapped now, with at least these rights, at a
- * device address equal to `addr`. Memory that cannot be watched is registered and not kept. A GPU's memory is
- * recognised, and registered a whole allocation at a time. -EINVAL: a NULL pointer, no length, a range that
- * wraps, or unknown rights. -ENOMEM: held regions fill the budget or the system's pin limit. Others come from
- * the backend. */
+/* Gets a registration for a buffer. It stores in `*region` a region that covers the `length` bytes at `addr`,
+ * as they are mapped at this moment, and has at least the rights in `access`. `access` is a set of
+ * PINDOWN_ACCESS_ bits. The device addresses the buffer by `addr`. You hold the region until you pass it to
+ * pindown_release.
+ *
+ * If no cached region serves, the call registers the memory, and may evict idle regions to make room. A
+ * region covers whole pages, may include neighbouring buffers, and keeps its remote key after the release.
+ * For a peer that you do not trust, use pindown_acquire_exact. Memory that the monitor cannot watch is
+ * registered but not kept. A GPU's memory is recognised, and its whole allocation is registered if that fits.
+ * [inlined]
+ * -EINVAL: `cache` or `region` is NULL. [bad range] [bad access]
+ * [pin errors]
+ * Threads: [safe] [calls backend] Fork: [restarts]
+ * See: pindown_lookup. */
 PINDOWN_HOT int pindown_acquire(pindown_cache* cache, const void* addr, size_t length, unsigned access,
                                 pindown_region** region);
 
-/* As pindown_acquire, with `iova` as the device's address for `addr`.
- * -EINVAL also: the two have different page offsets, or the device's range wraps. */
+/* Gets a registration at a given device address. It works like pindown_acquire, but work requests address the
+ * byte at `addr` as `iova`. A cached region serves only if it was registered with the same difference between
+ * the two addresses. [inlined]
+ * Errors as for pindown_acquire.
+ * -EINVAL: [bad iova]
+ * Threads: [safe] [calls backend] Fork: [restarts] */
 PINDOWN_HOT int pindown_acquire_iova(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
                                      unsigned access, pindown_region** region);
 
-/* As pindown_acquire_iova, for a registration of exactly these bytes and rights. It is shared with nobody
- * and ends at its release, so a peer's key reaches nothing else and nothing later. */
+/* Gets a private registration of one buffer. It works like pindown_acquire_iova, but always makes a new
+ * region, with exactly these bytes and rights. No other acquire shares the region, and its last release
+ * unpins it. So a peer that has its key can reach no other bytes, and none after that release. For the usual
+ * addressing, pass `addr` as `iova`.
+ * Errors as for pindown_acquire_iova.
+ * Threads: [safe] [calls backend] Fork: [restarts] */
 int pindown_acquire_exact(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
                           unsigned access, pindown_region** region);
 
-/* As pindown_acquire_iova, for `length` bytes at `offset` of a dmabuf. Its region is kept until it is
- * evicted, or the cache finds that you have closed `fd`. pindown_progress always looks. -EBADF: `fd` is not
- * open. -EINVAL also: the dmabuf lacks those bytes. -EOPNOTSUPP: the backend takes none. */
+/* Gets a registration for part of a dmabuf. It works like pindown_acquire_iova, for the `length` bytes at
+ * `offset` in the dmabuf `fd`. Work requests address the first of them as `iova`. The region stays cached
+ * until it is evicted or flushed, or the cache finds that you have closed `fd`. pindown_progress always
+ * checks for that.
+ * -EINVAL: `cache` or `region` is NULL. `length` is 0, or the bytes pass the end of the dmabuf. `iova` and
+ *   `offset` lie at different offsets in their pages, or the range at `iova` wraps around. [bad access]
+ * -EBADF: `fd` is not open.
+ * -EOPNOTSUPP: The backend or its device cannot register a dmabuf.
+ * -E2BIG: The dmabuf has 1 TiB or more.
+ * [pin errors]
+ * Threads: [safe] [calls backend] Fork: [restarts] */
 int pindown_acquire_dmabuf(pindown_cache* cache, int fd, uint64_t offset, size_t length, uint64_t iova,
                            unsigned access, pindown_region** region);
 
-/* Acquires each of `count` buffers into `regions`, or none: after an error, every element is NULL and nothing
- * is held. An empty buffer gets NULL. Errors are as for pindown_acquire, and the text names the buffer. */
+/* Gets registrations for several buffers at once. It calls pindown_acquire for each of the `count` elements
+ * of `buffers`, and stores each region at the same index of `regions`. An empty buffer gets NULL. Pass each
+ * region to pindown_release when you have finished with it.
+ *
+ * If one buffer fails, the call releases the earlier ones, which may stay cached. Every element of `regions`
+ * is then NULL, and the error's text gives the index of the buffer.
+ * -EINVAL: `cache` is NULL. `buffers` or `regions` is NULL, and `count` is not 0. A buffer that is not empty
+ *   has a NULL address, or wraps around. [bad access]
+ * [pin errors]
+ * Threads: [safe] [calls backend] Fork: [restarts] */
 int pindown_acquire_iov(pindown_cache* cache, const struct iovec* buffers, size_t count, unsigned access,
                         pindown_region** regions);
 
-/* As pindown_acquire and pindown_acquire_iova, but they register nothing, so you can choose to copy instead.
- * -ENOENT: no region serves these bytes. That counts as no miss. */
+/* Gets a buffer's registration only if it is cached. It works like pindown_acquire, but never registers
+ * memory, so you can choose to copy the data instead. Pass the region that it finds to pindown_release. A
+ * lookup that finds nothing does not count as a miss in the statistics.
+ * -ENOENT: No cached region serves these bytes with these rights.
+ * -EINVAL: `cache` or `region` is NULL. [bad range] [bad access]
+ * Threads: [safe] [may unpin] Fork: [restarts] */
 int pindown_lookup(pindown_cache* cache, const void* addr, size_t length, unsigned access,
                    pindown_region** region);
+
+/* Gets a cached registration by device address. It works like pindown_lookup, but finds only a region in
+ * which work requests address the byte at `addr` as `iova`. pindown_acquire_iova makes such regions.
+ * Errors as for pindown_lookup.
+ * -EINVAL: [bad iova]
+ * Threads: [safe] [may unpin] Fork: [restarts] */
 int pindown_lookup_iova(pindown_cache* cache, const void* addr, size_t length, uint64_t iova, unsigned access,
                         pindown_region** region);
 
-/* Takes one more reference to a region that you hold. -EINVAL: a NULL pointer. */
+/* Takes one more reference to a region. You must hold the region already. Each reference needs its own
+ * pindown_release, so two transfers can share a region and finish in either order.
+ * -EINVAL: `cache` or `region` is NULL.
+ * Threads: [safe] Fork: [parent's region] */
 int pindown_hold(pindown_cache* cache, pindown_region* region);
 
-/* Gives back one reference. Any thread may do it. If it was the last one to a region that has ended, or whose
- * host memory has changed, the region is unpinned before the call returns. A NULL region is ignored. */
+/* Gives back one reference to a region. Call it once for each acquire, successful lookup or pindown_hold,
+ * when the transfer has completed. The region normally stays cached. If this was its last reference, and it
+ * has ended, was not kept, or lies in host memory that has changed, it is unpinned before the call returns.
+ * The call does nothing if `cache` or `region` is NULL. [inlined]
+ * Threads: [safe] The thread that releases need not be the one that acquired. [may unpin]
+ * Fork: A child may release a region that was held at the fork. The parent's registration stays as it is.
+ * See: pindown_acquire. */
 PINDOWN_HOT void pindown_release(pindown_cache* cache, pindown_region* region);
 
-/* What was registered, which may be more than was asked for. The region must be held. */
+/* Gives the backend's handle for a region. With the verbs backend, that is the region's `struct ibv_mr *`,
+ * which you must not deregister. [held] [inlined]
+ * Returns the handle, or NULL if `region` is NULL or its cache has been destroyed.
+ * Threads: [safe] Fork: [parent's region] */
 PINDOWN_HOT void* pindown_region_handle(const pindown_region* region);
+
+/* Gives a region's local key. With the verbs backend, put it in the `lkey` of a scatter/gather element. With
+ * io_uring, it is the `buf_index` of the fixed buffer. [held] [inlined]
+ * Returns the key. [no key]
+ * Threads: [safe] Fork: [parent's region]
+ * See: pindown_region_rkey, pindown_region_key. */
 PINDOWN_HOT uint32_t pindown_region_lkey(const pindown_region* region);
+
+/* Gives a region's remote key. A peer needs it to read or write the memory. The key reaches the whole region,
+ * and works until the region is unpinned, which may be long after your release. [held] [inlined]
+ * Returns the key. [no key] With io_uring it is always 0.
+ * Threads: [safe] Fork: [parent's region]
+ * See: pindown_region_lkey, pindown_region_key, pindown_cache_listen. */
 PINDOWN_HOT uint32_t pindown_region_rkey(const pindown_region* region);
+
+/* Gives the address at which a region begins. That may be below the address that you acquired. [held]
+ * Returns the address, or NULL if `region` is NULL or came from pindown_acquire_dmabuf.
+ * Threads: [safe] Fork: [parent's region] */
 void* pindown_region_addr(const pindown_region* region);
+
+/* Gives the length of a region. It may be more than you acquired. [held]
+ * Returns the length in bytes, or 0 if `region` is NULL.
+ * Threads: [safe] Fork: [parent's region] */
 size_t pindown_region_length(const pindown_region* region);
+
+/* Gives the device address of a region's start. Work requests use it for the region's first byte, which may
+ * come before the first byte that you acquired. [held]
+ * Returns the device address, or 0 if `region` is NULL.
+ * Threads: [safe] Fork: [parent's region]
+ * See: pindown_acquire_iova. */
 uint64_t pindown_region_iova(const pindown_region* region);
+
+/* Gives the access rights of a region. The region may have more rights than you asked for. [held]
+ * Returns a set of PINDOWN_ACCESS_ bits, or 0 if `region` is NULL.
+ * Threads: [safe] Fork: [parent's region] */
 unsigned pindown_region_access(const pindown_region* region);
 
-/* The pindown_memory_kind of a held region. */
+/* Tells which kind of memory a region covers. It is the host's, a GPU's, or a dmabuf that you gave to
+ * pindown_acquire_dmabuf. [held]
+ * Returns a pindown_memory_kind, which is PINDOWN_MEMORY_HOST if `region` is NULL.
+ * Threads: [safe] Fork: [parent's region] */
 unsigned pindown_region_memory(const pindown_region* region);
 
-/* 1 if the held region entered the cache, and 0 if it was registered for one use. */
+/* Tells whether a region was entered in the cache. A region that was not is unpinned at its last release. The
+ * answer stays the same when the region ends, which pindown_region_valid detects. [held]
+ * Returns 1 if the region was entered in the cache, and 0 if it was registered for one use or `region` is
+ *   NULL.
+ * Threads: [safe] Fork: [parent's region]
+ * See: pindown_process_uncached. */
 int pindown_region_kept(const pindown_region* region);
 
-/* 1 if the held region still serves hits, so its memory is unchanged. 0 if it has ended or was never kept:
- * nothing then watches its memory, so acquire again for later transfers. -EINVAL: a NULL pointer. */
+/* Checks that a region still matches its memory. Use it before you start another transfer with a region that
+ * you have held for a while. A region that has ended, or was never kept, is not watched. Its memory may have
+ * changed, so release it and acquire again.
+ * Returns 1 if the region still serves hits, and 0 if it has ended or was never kept. [or errno]
+ * -EINVAL: `cache` or `region` is NULL.
+ * Threads: [safe] [may unpin] Fork: A region that was held at the fork is not valid in the child. [restarts]
+ * See: pindown_region_kept. */
 int pindown_region_valid(pindown_cache* cache, pindown_region* region);
 
 typedef struct pindown_key {
@@ -268,17 +447,34 @@ typedef struct pindown_key {
   uint32_t rkey;
 } pindown_key;
 
-/* Gives a held region's key in one of the cache's domains, and registers it there if this is the first time.
- * With a NULL cache, as in a listener, it registers nothing.
- * -EINVAL: there is no such domain. -ENOENT: there is no key yet, and no cache. -ESTALE: there is none yet,
- * and the region has ended, so acquire again. Others as for pindown_acquire. */
+/* Gets a region's keys in one of the cache's domains. `domain` is the index of a backend that was given to
+ * pindown_cache_create_domains. The call stores that backend's handle and keys in `*key`, and first registers
+ * the region there if that has not been done. With a NULL `cache`, as in a listener, it registers nothing.
+ * [held]
+ * -EINVAL: `region` or `key` is NULL. The cache has no such domain.
+ * -ENOENT: `cache` is NULL, and the region has no key in that domain.
+ * -ESTALE: The region has no key in that domain, and has ended, so release it and acquire again.
+ * [room errors]
+ * Others: The domain's backend refused the memory, and this is its error; the region then ends.
+ * Threads: [safe] [calls backend]
+ * Fork: A region that was held at the fork gives the parent's keys, which the child must not use, and -ESTALE
+ *   where it has none. [restarts] */
 int pindown_region_key(pindown_cache* cache, pindown_region* region, unsigned domain, pindown_key* key);
 
-/* Attaches a pointer of yours to a held region, beside the backend's handle. Free what it points to in a
- * listener's `unpinning`. -EEXIST: the region has one, perhaps another thread's. -EINVAL: a NULL pointer. */
+/* Attaches a pointer of yours to a region. pindown_region_data gives it back to whoever holds the region
+ * later, so it can carry a packed key, for example. It can be set only once. Free what it points to in the
+ * `unpinning` callback that you give to pindown_cache_listen. [held]
+ * -EEXIST: The region has a pointer already, perhaps from another thread.
+ * -EINVAL: `cache`, `region` or `data` is NULL.
+ * -ENOMEM: [no memory]
+ * Threads: [safe] If two threads set a region's pointer at once, one of them gets -EEXIST.
+ * Fork: A region that was held at the fork keeps its pointer, but the child's listener is never told to free
+ *   it. */
 int pindown_region_set_data(pindown_cache* cache, pindown_region* region, void* data);
 
-/* The pointer that pindown_region_set_data attached, or NULL. */
+/* Gives the pointer that is attached to a region. pindown_region_set_data attaches it. [held]
+ * Returns the pointer, or NULL if there is none or `region` is NULL.
+ * Threads: [safe] Fork: A region that was held at the fork keeps its pointer in the child. */
 void* pindown_region_data(const pindown_region* region);
 
 typedef enum pindown_end_cause {
@@ -301,30 +497,58 @@ typedef struct pindown_listener {
   void (*unpinning)(void* context, const pindown_region* region);
 } pindown_listener;
 
-/* Gives the cache its one listener, which is copied. The cache learns of a change at its next call, so poll
- * pindown_cache_fd to hear promptly. A forked child hears nothing of its parent's regions.
- * -EBUSY: the cache has a listener. */
+/* Sets the callbacks that hear when regions end. Use them to take keys back from peers, and to free what
+ * pindown_region_set_data attached. A cache can have one listener, which it copies. [sized]
+ *
+ * The cache learns of a change to memory at your next call. To hear promptly, poll the descriptor from
+ * pindown_cache_fd and call pindown_progress.
+ * -EBUSY: The cache has a listener already.
+ * -EINVAL: `cache` or `listener` is NULL. [bad size]
+ * -E2BIG: [newer struct]
+ * Threads: [safe] The callbacks run on whichever thread ends or unpins a region, and several may run at once.
+ * Fork: An inherited cache keeps its listener. In the child it hears only of the child's own regions. */
 int pindown_cache_listen(pindown_cache* cache, const pindown_listener* listener);
 
-/* Ends every region that overlaps the range, or every region. Idle ones are unpinned on return, and held
- * ones at their release. */
+/* Ends the regions that overlap a range of memory. The range is the pages that hold the `length` bytes at
+ * `addr`. [flushed] You need not flush memory that you unmap or free, as the monitor sees that.
+ * -EINVAL: `cache` is NULL. [bad range]
+ * Threads: [safe] [may unpin] Fork: [restarts]
+ * See: pindown_flush_all. */
 int pindown_flush(pindown_cache* cache, const void* addr, size_t length);
+
+/* Ends every region of a cache. [flushed] The cache stays ready for use.
+ * -EINVAL: `cache` is NULL.
+ * Threads: [safe] [may unpin] Fork: [restarts]
+ * See: pindown_flush. */
 int pindown_flush_all(pindown_cache* cache);
 
-/* Makes the promise of PINDOWN_KEEP_SHARED for the pages that hold these bytes. It lasts until they are
- * unmapped or the monitor starts afresh, and a forked child does not inherit it.
- * -EFAULT: unmapped memory. -EOPNOTSUPP: such memory cannot be kept even so. -EAGAIN: it is changing. */
+/* Lets a cache keep a range of shared memory. The range is the pages that hold the `length` bytes at `addr`.
+ * [promise]
+ * -EINVAL: `cache` is NULL. [bad range]
+ * [watch errors]
+ * Threads: [safe] Fork: A child does not inherit the promise. [restarts] */
 int pindown_keep_shared(pindown_cache* cache, const void* addr, size_t length);
 
-/* Unpins one idle region, to make room for a registration made elsewhere. -ENOENT: none is idle. */
+/* Unpins one idle region. The cache chooses which. Use it to make room when a registration that you make
+ * outside the cache fails.
+ * -ENOENT: No region is idle.
+ * -EINVAL: `cache` is NULL.
+ * Threads: [safe] [may unpin] Fork: [restarts]
+ * See: pindown_flush_all. */
 int pindown_evict(pindown_cache* cache);
 
-/* Unpins the idle regions whose memory has changed. Every acquire does this too, but looks at only a few
- * regions of device memory. */
+/* Unpins the idle regions whose memory has changed. An acquire does this too, so you need the call only if
+ * there may be no acquire for a long time. pindown_cache_fd tells you when to make it. It also checks every
+ * region of a GPU or a dmabuf, of which an acquire checks only a few.
+ * -EINVAL: `cache` is NULL.
+ * Threads: [safe] [may unpin] Fork: [restarts] */
 int pindown_progress(pindown_cache* cache);
 
-/* Gives a descriptor that is readable when pindown_progress may have work. The cache owns it. A forked
- * child must ask again. It is -1 once the program has closed it. */
+/* Gets a descriptor that signals work for a cache. The descriptor, stored in `*fd`, is readable when
+ * pindown_progress may have something to do. [descriptor]
+ * -EINVAL: `cache` or `fd` is NULL.
+ * [descriptor errors]
+ * Threads: [safe] [may unpin] Fork: A child must ask for a descriptor of its own. [restarts] */
 int pindown_cache_fd(pindown_cache* cache, int* fd);
 
 typedef struct pindown_stats {
@@ -339,21 +563,28 @@ typedef struct pindown_stats {
   uint64_t pins;
   uint64_t unpins;
   uint64_t bytes_registered; /* the sum over all pins */
-  uint64_t regions;          /* pinned now, dead ones included */
+  uint64_t regions;          /* pinned at present, ended ones included */
   uint64_t bytes;            /* theirs, and those that the kernel has yet to unpin */
   uint64_t peak_bytes;
   uint64_t max_regions;
   uint64_t max_bytes;          /* what this cache could have if the process's other caches had nothing */
-  uint64_t monitor;            /* the pindown_monitor_kind in force now */
+  uint64_t monitor;            /* the pindown_monitor_kind in force */
   const char* uncached_reason; /* of the latest registration that was not kept, or NULL */
-  uint64_t device_bytes;       /* pinned now in GPUs and dmabufs, which `bytes` leaves out */
+  uint64_t device_bytes;       /* pinned in GPUs and dmabufs, which `bytes` leaves out */
 } pindown_stats;
 
-/* Calls pindown_progress first. */
+/* Reads the statistics of one cache. It first unpins the idle regions whose memory has changed, as
+ * pindown_progress does, and then fills in `*stats`. [sized]
+ * -EINVAL: `cache` or `stats` is NULL. [bad size]
+ * Threads: [safe] [may unpin] Fork: A child counts from zero. [restarts]
+ * See: pindown_process_stats. */
 int pindown_cache_stats(pindown_cache* cache, pindown_stats* stats);
 
-/* Sums every cache that this process has had, and calls no backend. The limits, the peak, the monitor and
- * the reason are the largest or latest among them. A forked child counts from zero. */
+/* Reads the statistics of the whole process. It fills in `*stats` with the sums over every cache, including
+ * those that have been destroyed. The limits and `peak_bytes` are the largest of any cache, and `monitor` and
+ * `uncached_reason` come from one of them. Unlike pindown_cache_stats, it unpins nothing. [sized]
+ * -EINVAL: `stats` is NULL. [bad size]
+ * Threads: [safe] Fork: A child counts from zero. */
 int pindown_process_stats(pindown_stats* stats);
 
 typedef struct pindown_uncached {
@@ -362,26 +593,51 @@ typedef struct pindown_uncached {
   uint64_t bytes;
 } pindown_uncached;
 
-/* Says why the process's registrations were not kept. Fills in up to `capacity` reasons, and returns how
- * many, or a negative errno. There are 32 at most. */
+/* Lists why registrations were not kept. It fills in up to `capacity` elements of `reasons`. Each has a
+ * reason, and the number and bytes of the registrations that it applied to, over all of the process's caches.
+ * There are 32 reasons at most. You must not free their texts.
+ * Returns the number of elements that it filled in. [or errno]
+ * -EINVAL: `reasons` is NULL.
+ * Threads: [safe] Fork: A child counts from zero.
+ * See: pindown_region_kept. */
 int pindown_process_uncached(pindown_uncached* reasons, size_t capacity);
 
-/* Sets one field from text, by the rules of the setting with that name: "PINDOWN_MAX_BYTES" and "512M", say.
- * "no" for a flag sets it in `flags_off`. Blank text changes nothing. -EINVAL: an unknown name or a bad
- * value. */
+/* Sets one option from text. `name` is the environment variable for a field or flag of `*options`, such as
+ * "PINDOWN_MAX_BYTES". `value` is written as pindown(7) describes, such as "512M". A blank value changes
+ * nothing. For a flag, "no" sets its bit in `flags_off`. [sized]
+ * -EINVAL: `options`, `name` or `value` is NULL. No option has that name, or the value is bad. [bad size]
+ * -E2BIG: [newer struct]
+ * Threads: [own struct] Fork: [same] */
 int pindown_options_set(pindown_options* options, const char* name, const char* value);
 
-/* Reads the settings as pindown_cache_create would, and replaces each default or automatic field with
- * its value, save for an automatic monitor. */
+/* Works out the options that a cache would use. It reads the environment as pindown_cache_create does, and
+ * replaces each field of `*options` that is zero or automatic with its value. An automatic monitor stays
+ * PINDOWN_MONITOR_AUTO, and no backend's limits are taken into account. [sized]
+ *
+ * The result is meant for display. A cache that is created from it takes the numbers as limits that you set,
+ * and not as automatic ones.
+ * -EINVAL: `options` is NULL. [bad options]
+ * -E2BIG: [newer struct]
+ * Threads: [own struct] Fork: [same] */
 int pindown_options_resolve(pindown_options* options);
 
-/* The cause of the calling thread's latest error. Valid until its next one. Never NULL. */
+/* Describes the calling thread's latest error. After a pindown call returns a negative errno, this text names
+ * the cause, and often the remedy. A call that succeeds does not clear it.
+ * Returns a text that stays valid until the thread's next error or its exit. It is empty before the first
+ *   error, and never NULL.
+ * Threads: Each thread has its own text. Fork: A child starts with the text of the thread that forked. */
 const char* pindown_last_error(void);
 
-/* The value of PINDOWN_MONITOR that selects this kind, or "unknown". */
+/* Gives the name of a kind of monitor. `kind` is a pindown_monitor_kind, such as pindown_monitor_get_kind and
+ * the statistics give. The name is the value of the environment variable PINDOWN_MONITOR that selects it.
+ * Returns a constant text, which is "unknown" for PINDOWN_MONITOR_DEFAULT and for a number that is no kind.
+ * Threads: [safe] Fork: [same] */
 const char* pindown_monitor_name(unsigned kind);
 
-/* Of the library that is loaded, as "MAJOR.MINOR.PATCH". */
+/* Gives the version of the library that is loaded. It may differ from that of the headers that you compiled
+ * with, which PINDOWN_VERSION_MAJOR, PINDOWN_VERSION_MINOR and PINDOWN_VERSION_PATCH give.
+ * Returns a constant text of the form "MAJOR.MINOR.PATCH".
+ * Threads: [safe] Fork: [same] */
 const char* pindown_version(void);
 
 #ifdef __cplusplus

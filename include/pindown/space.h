@@ -1,7 +1,15 @@
-/* A guest's address space, for hypervisors. Regions are registered at guest addresses, so the guest's work
- * requests are posted as they are. <pindown/pindown.h> has the conventions for errors and threads.
+/* A space is a guest's address space, as a hypervisor sees it. It is made of slots, each of which makes a
+ * range of host memory appear at a guest address. Memory is registered at its guest address, so the guest's
+ * work requests can be posted as they are. pindown(7) explains regions, backends and the other words. */
+
+/* <pindown/pindown.h> explains the names in brackets. This header adds:
  *
- * Fork. A child may destroy an inherited space, and do nothing else with it. */
+ * [changes slots] = It waits for the space's misses that are under way.
+ * [parent's space] = A child must not make this call on an inherited space. It may only destroy that space.
+ * [bad guest range] = `length` is 0, or the range wraps around.
+ * [slot errors] =
+ *     -EFAULT: Part of the range lies in no slot.
+ *     -EXDEV: The range spans slots that are not next to each other in host memory. */
 #ifndef PINDOWN_SPACE_H
 #define PINDOWN_SPACE_H
 
@@ -15,48 +23,99 @@ typedef struct pindown_space pindown_space;
 
 #define PINDOWN_MAX_SLOTS 4096
 
-/* Makes an empty space with a cache of its own, as pindown_cache_create would. Give each guest its own
- * protection domain, or one guest's keys will work for another. */
+/* Creates an address space for a guest. The space, stored in `*space`, has no slots until you call
+ * pindown_space_add_slot. It has a cache of its own, which is made from `backend` and `options` as by
+ * pindown_cache_create. Give each guest its own protection domain, or one guest's keys will work for another.
+ * Errors as for pindown_cache_create, with `space` for `cache`.
+ * Threads: [safe] Fork: A child may create a space of its own, with a backend of its own.
+ * See: pindown_space_destroy. */
 int pindown_space_create(const pindown_backend* backend, const pindown_options* options,
                          pindown_space** space);
 
-/* Destroys the cache too, as pindown_cache_destroy does. NULL is ignored. */
+/* Destroys a guest's address space and its cache. Every region is unpinned, even those that are held, as by
+ * pindown_cache_destroy. A NULL `space` is ignored.
+ * Threads: No other call on the space or its cache may be running.
+ * Fork: A child may destroy an inherited space. The parent's registrations stay as they are.
+ * See: pindown_space_create. */
 void pindown_space_destroy(pindown_space* space);
 
-/* For pindown_release, statistics, progress and a listener. pindown_flush on it takes host addresses. Do not
- * acquire through it, or destroy it. */
+/* Gives the cache of a guest's address space. You need it for pindown_release, and may use it for
+ * pindown_cache_stats, pindown_progress and pindown_cache_listen. pindown_flush on it takes host addresses.
+ * Do not acquire through it, or destroy it.
+ * Returns the cache, or NULL if `space` is NULL.
+ * Threads: [safe] Fork: [parent's space] */
 pindown_cache* pindown_space_cache(pindown_space* space);
 
-/* Makes `length` bytes at `host` appear at `guest`. All three must be multiples of the page size.
- * -EINVAL: they are not, or a range wraps. -EEXIST: the guest range overlaps a slot. -ENOSPC: too many. */
+/* Adds host memory to a guest's address space. The new slot makes the `length` bytes at `host` appear at the
+ * guest address `guest`. Nothing is registered until pindown_space_acquire asks for it.
+ * -EINVAL: `space` or `host` is NULL. `guest`, `host` or `length` is not a multiple of the page size.
+ *   `length` is 0, or either range wraps around.
+ * -EEXIST: The guest's range overlaps another slot.
+ * -ENOSPC: The space has PINDOWN_MAX_SLOTS (4,096) slots already.
+ * -ENOMEM: [no memory]
+ * Threads: [safe] [changes slots] Fork: [parent's space]
+ * See: pindown_space_remove_slot. */
 int pindown_space_add_slot(pindown_space* space, uint64_t guest, void* host, size_t length);
 
-/* Removes the slot that begins at `guest`. Its idle regions are unpinned on return, and held ones at their
- * release. -ENOENT: no slot begins there. */
+/* Removes a slot from a guest's space. The slot is the one that begins at `guest`, and its regions end.
+ * [flushed] To learn when the last is unpinned, use pindown_space_drain_slot instead.
+ * -ENOENT: No slot begins at `guest`.
+ * -EINVAL: `space` is NULL.
+ * Threads: [safe] [changes slots] [may unpin] Fork: [parent's space]
+ * See: pindown_space_add_slot. */
 int pindown_space_remove_slot(pindown_space* space, uint64_t guest);
 
-/* As pindown_space_remove_slot, and calls `drained` once the slot's last region is unpinned: in this call, in
- * a later one such as the last release, or when the space is destroyed. The host memory may then be used
- * again. The callback may not call the space. */
+/* Removes a slot, with a callback when done. It works like pindown_space_remove_slot, and calls `drained`
+ * with `context` when the slot's last region has been unpinned. The host memory may then be used for
+ * something else. That happens in this call, in a later one such as the last release, or when the space is
+ * destroyed. The callback must not call the space.
+ * Errors as for pindown_space_remove_slot.
+ * -EINVAL: `drained` is NULL.
+ * -ENOMEM: [no memory]
+ * Threads: [safe] [changes slots] The callback may run on any thread that unpins one of the space's regions.
+ * Fork: [parent's space] A callback that was waiting at the fork runs only in the parent. */
 int pindown_space_drain_slot(pindown_space* space, uint64_t guest, void (*drained)(void* context),
                              void* context);
 
-/* As pindown_keep_shared, for the memory of the slot that begins at `guest`. -ENOENT also: none begins there.
- */
+/* Lets a cache keep a shared slot. It works like pindown_keep_shared, for the slot that begins at `guest`.
+ * [promise]
+ * -ENOENT: No slot begins at `guest`.
+ * -EINVAL: `space` is NULL.
+ * [watch errors]
+ * Threads: [safe] Fork: [parent's space] */
 int pindown_space_keep_shared(pindown_space* space, uint64_t guest);
 
-/* Gives the host's address for these bytes. Errors are as for pindown_space_acquire. */
+/* Translates a guest address to the host's. It stores in `*host` the host's address for the `length` bytes at
+ * `guest`. It registers nothing.
+ * -EINVAL: `space` or `host` is NULL. [bad guest range]
+ * [slot errors]
+ * Threads: [safe] The answer holds only until a thread removes the slot. Fork: [parent's space]
+ * See: pindown_space_add_slot. */
 int pindown_space_translate(pindown_space* space, uint64_t guest, size_t length, void** host);
 
-/* As pindown_flush, by guest address. The range may have holes. */
+/* Ends the regions in a range of guest addresses. The range is the pages that hold the `length` bytes at
+ * `guest`, and may include addresses that no slot has. [flushed]
+ * -EINVAL: `space` is NULL. [bad guest range]
+ * Threads: [safe] [may unpin] Fork: [parent's space]
+ * See: pindown_flush. */
 int pindown_space_flush(pindown_space* space, uint64_t guest, size_t length);
 
-/* As pindown_acquire_exact, by guest address. Errors are as for pindown_space_acquire. */
+/* Gets a guest's private registration. It works like pindown_space_acquire, but always makes a new region,
+ * with exactly these bytes and rights. No other acquire shares the region, and its last release unpins it.
+ * Errors as for pindown_space_acquire.
+ * Threads: [safe] [calls backend] Fork: [parent's space]
+ * See: pindown_acquire_exact. */
 int pindown_space_acquire_exact(pindown_space* space, uint64_t guest, size_t length, unsigned access,
                                 pindown_region** region);
 
-/* As pindown_acquire, by guest address. The region reaches no slot that the range does not.
- * -EFAULT also: the range has a hole. -EXDEV: it spans slots that are not contiguous on the host. */
+/* Gets a registration for a guest's buffer. It works like pindown_acquire, for the `length` bytes at the
+ * guest address `guest`, and work requests address them by `guest` too. The region may cover more than those
+ * bytes, but only within the slots that they lie in. Pass it to pindown_release, with the cache that
+ * pindown_space_cache gives. [inlined]
+ * -EINVAL: `space` or `region` is NULL. [bad guest range] [bad access]
+ * [slot errors]
+ * [pin errors]
+ * Threads: [safe] [calls backend] Fork: [parent's space] */
 PINDOWN_HOT int pindown_space_acquire(pindown_space* space, uint64_t guest, size_t length, unsigned access,
                                       pindown_region** region);
 

@@ -63,6 +63,37 @@ class Manual(Case):
         self.call("cmake", "--install", BUILD, "--prefix", self.folder)
         calls = sorted(re.findall(r"(pindown_(?!inline)\w+);", (ROOT / "src/libpindown.map").read_text()))
         self.assertEqual(sorted(page.stem for page in self.folder.glob("share/man/man3/*")), calls)
-        for section, name in ((1, "pindown"), (7, "pindown"), (3, "pindown_acquire"), (3, "pindown_region_rkey")):
-            done = self.call("man", "--warnings", "-M", self.folder / "share/man", section, name)
-            self.assertEqual((name in done.stdout, done.stderr), (True, ""))
+        shown = {}
+        for page in self.folder.glob("share/man/man*/*"):
+            done = self.call("man", "--warnings", "-l", page, env={"MANWIDTH": 80, "LC_ALL": "C"})
+            self.assertEqual(done.stderr, "", page.name)
+            shown[page.name] = {title: " ".join(body.split()) for title, body in
+                                re.findall(r"^([A-Z][A-Z ]+)\n((?: .*\n|\n)+)", done.stdout, re.M)}
+        self.assertCountEqual(shown, ["pindown.1", "pindown.7", *(f"{call}.3" for call in calls)])
+        summaries = {}
+        for page, sections in shown.items():
+            name, summary = sections["NAME"].split(" - ", 1)
+            self.assertEqual((name, summaries.setdefault(summary, page)), (page[:-2], page))
+            for other, number in re.findall(r"(pindown\w*)\((\d)\)", " ".join(sections.values())):
+                self.assertIn(f"{other}.{number}", shown.keys(), page)
+        for call in calls:
+            with self.subTest(call):
+                sections = shown[f"{call}.3"]
+                self.assertEqual([title for title, body in sections.items() if body and title != "TYPES"],
+                                 ["NAME", "SYNOPSIS", "DESCRIPTION", "RETURN VALUE", "ERRORS", "THREADS", "FORK",
+                                  "NOTES", "EXAMPLE", "SEE ALSO"])
+                self.assertIn(f"{call}(", sections["SYNOPSIS"])
+                self.assertIn(f"{call}(", sections["EXAMPLE"])
+                self.assertIn("(3)", sections["SEE ALSO"])
+                self.assertEqual("a negative errno" in sections["RETURN VALUE"], "-E" in sections["ERRORS"])
+                self.assertNotRegex(" ".join(sections.values()), r"\[[a-z']+( [a-z]+)+\]|\[safe\]|rrors as for")
+        self.call("gcc", *STRICTLY, f"-I{ROOT}/include", ROOT / "man/examples.c")
+
+        header = (ROOT / "include/pindown/pindown.h").read_text()
+        for summary, complaint in (("", "pindown_evict has no summary"),
+                                   ("Creates a registration cache.", "same summary as pindown_cache_create")):
+            (self.folder / "pindown.h").write_text(re.sub(r"Unpins one idle region\..*?(?=-ENOENT)", summary + " ",
+                                                          header, flags=re.S))
+            done = self.call("python3", ROOT / "man/from_headers.py", self.folder / "refused",
+                             self.folder / "pindown.h", status=1)
+            self.assertIn(complaint, done.stderr)
