@@ -3,7 +3,9 @@ import re
 import subprocess
 from collections import defaultdict
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
+
+import numpy
 
 Samples = dict[tuple[str, str, str], list[float]]  # by benchmark, unit and peer
 Summary = dict[str, dict[str, dict[str, dict[str, float]]]]  # likewise, and then the statistic
@@ -60,12 +62,9 @@ def fit_pin_costs(summary: Summary) -> dict[str, dict[str, float]]:
     fits = {}
     for name, points in pin_curves(summary).items():
         pages, costs = [size / 4096 for size, _ in points], [cost for _, cost in points]
-        weights = [cost ** -2 for cost in costs]
-        mean_pages, mean_cost = fmean(pages, weights), fmean(costs, weights)
-        variance = fmean([(x - mean_pages) ** 2 for x in pages], weights)
-        if variance > 0:
-            slope = fmean([(x - mean_pages) * (y - mean_cost) for x, y in zip(pages, costs)], weights) / variance
-            fits[name] = {"fixed_ns": mean_cost - slope * mean_pages, "page_ns": slope}
+        if len(set(pages)) > 1:
+            slope, fixed = numpy.polyfit(pages, costs, 1, w=[1 / cost for cost in costs])
+            fits[name] = {"fixed_ns": float(fixed), "page_ns": float(slope)}
     return fits
 
 

@@ -1,5 +1,8 @@
-foreach(source stale.cpp rdma_write.cpp fixed_buffers.c watch_memory.c event_loop.cpp hypervisor.cpp
-    multi_rail.cpp)
+set(sources stale.cpp rdma_write.cpp watch_memory.c event_loop.cpp hypervisor.cpp multi_rail.cpp)
+if(uring_FOUND)
+  list(APPEND sources fixed_buffers.c)
+endif()
+foreach(source ${sources})
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE pindown pindown_loopback)

@@ -1,4 +1,5 @@
 // RDMA WRITEs between two queue pairs, from a buffer whose pages are replaced half-way.
+// docs/tutorial.md walks through this program.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -14,23 +15,27 @@ int main() try {
   pindown::Cache cache(queues->pd());
 
   constexpr size_t kSize = 64 << 10;
-  void* pages = mmap(nullptr, kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* pages = mmap(nullptr, 2 * kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) throw std::bad_alloc();
   const std::span source(static_cast<char*>(pages), kSize);
-  std::vector<char> target(kSize);
+  const std::span target(source.data() + kSize, kSize);
 
-  for (char letter = 'a'; letter <= 'j'; ++letter) {
-    if (letter == 'f') madvise(pages, kSize, MADV_DONTNEED);
+  for (char letter = 'a'; letter <= 'f'; ++letter) {
+    if (letter == 'd') {
+      madvise(source.data(), kSize, MADV_DONTNEED);
+      std::cout << "The source's pages are discarded.\n";
+    }
     std::ranges::fill(source, letter);
 
     const pindown::Registration from = cache.acquire(source, Access::local_read);
     const pindown::Registration to = cache.acquire(target, Access::remote_write);
-    queues->write(from.sge(), to.iova(), to.rkey());
+    queues->write(from.sge(), to.iova(), to.rkey());  // waits for the completion
 
     if (!std::ranges::equal(source, target)) throw std::runtime_error("the wrong bytes arrived");
+    std::cout << "'" << letter << "' arrived. Registrations so far: " << cache.stats().pins << '\n';
   }
   const pindown::Stats stats = cache.stats();
-  std::cout << "10 writes arrived whole. Registrations: " << stats.pins << ", hits: " << stats.hits
+  std::cout << "6 writes arrived whole. Registrations: " << stats.pins << ", hits: " << stats.hits
             << ", invalidations: " << stats.invalidations << ".\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

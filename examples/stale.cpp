@@ -1,4 +1,6 @@
 // A naive cache sends old bytes from a buffer that was mapped anew. pindown sends the right ones.
+#include <sys/mman.h>
+
 #include <chrono>
 #include <cstring>
 #include <iostream>

@@ -61,19 +61,24 @@ add_library(pindown_objects OBJECT
   rcache/settings.cpp
   rcache/space.cpp
   rcache/system_limits.cpp
-  transport/buffer_table.cpp
-  transport/unpin_backlog.cpp
-  transport/unpin_marker.cpp
-  transport/uring_api.cpp
-  transport/verbs.cpp
   watch/monitor_api.cpp
-  watch/verbs_monitor.cpp
   watch/watch_list.cpp)
+if(uring_FOUND)
+  target_sources(pindown_objects PRIVATE
+    transport/buffer_table.cpp transport/unpin_backlog.cpp transport/unpin_marker.cpp transport/uring_api.cpp)
+else()
+  target_sources(pindown_objects PRIVATE transport/without_uring.cpp)
+endif()
+if(verbs_FOUND)
+  target_sources(pindown_objects PRIVATE transport/verbs.cpp watch/verbs_monitor.cpp)
+else()
+  target_sources(pindown_objects PRIVATE transport/without_verbs.cpp)
+endif()
 target_include_directories(pindown_objects PUBLIC . ../include)
 target_compile_definitions(pindown_objects PRIVATE PINDOWN_VERSION="${PROJECT_VERSION}" PUBLIC PINDOWN_NO_INLINE)
 target_compile_options(pindown_objects PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_link_libraries(pindown_objects
-  PUBLIC Boost::headers PkgConfig::verbs PkgConfig::uring Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC pindown_boost pindown_verbs pindown_uring Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(pindown SHARED)
 add_library(pindown::pindown ALIAS pindown)
@@ -88,13 +93,15 @@ set_target_properties(pindown PROPERTIES
 
 add_library(pindown_loopback INTERFACE)
 target_include_directories(pindown_loopback INTERFACE . ../include)
-target_link_libraries(pindown_loopback INTERFACE PkgConfig::verbs PkgConfig::uring Threads::Threads)
+target_link_libraries(pindown_loopback INTERFACE pindown_verbs pindown_uring Threads::Threads)
 
-add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/child.cpp check/gpu.cpp check/memory.cpp check/page_changes.cpp check/trial.cpp)
+add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/gpu.cpp check/memory.cpp check/page_changes.cpp check/trial.cpp)
 target_link_libraries(pindown_check PUBLIC pindown_loopback ${CMAKE_DL_LIBS})
 
-if(PROJECT_IS_TOP_LEVEL)
+if(with_tools)
   add_subdirectory(plugin)
   add_subdirectory(tool)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(notify/module)
 endif()

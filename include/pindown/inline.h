@@ -11,7 +11,17 @@
 #pragma GCC system_header /* a program's own warnings are not for this code */
 #endif
 
-#include <pindown/pindown.h>
+#include "pindown.h"
+
+/* These sanitizers would see the inline half of a protocol, and not the library's. */
+#if defined(__has_feature) && !defined(PINDOWN_NO_INLINE)
+#if __has_feature(thread_sanitizer) || __has_feature(memory_sanitizer)
+#define PINDOWN_NO_INLINE
+#endif
+#endif
+#if defined(__SANITIZE_THREAD__) && !defined(PINDOWN_NO_INLINE)
+#define PINDOWN_NO_INLINE
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -227,6 +237,13 @@ PINDOWN_INLINE int pindown_inline_space_acquire(struct pindown_space* space, uin
 /* The public calls. Each keeps its address, which is that of the library's function. */
 #if !defined(PINDOWN_NO_INLINE)
 
+/* GCC inlines these by itself when it optimises. Forced, it would refuse a caller with another target. */
+#if defined(__clang__)
+#define PINDOWN_INLINE_CALL PINDOWN_INLINE
+#else
+#define PINDOWN_INLINE_CALL extern __inline__ __attribute__((__gnu_inline__))
+#endif
+
 /* Hides from the compiler that this is the function being defined. */
 #define PINDOWN_EXPORTED(function)              \
   __extension__({                               \
@@ -235,32 +252,32 @@ PINDOWN_INLINE int pindown_inline_space_acquire(struct pindown_space* space, uin
     exported;                                   \
   })
 
-PINDOWN_INLINE int pindown_acquire(pindown_cache* cache, const void* addr, size_t length, unsigned access,
-                                   pindown_region** region) {
+PINDOWN_INLINE_CALL int pindown_acquire(pindown_cache* cache, const void* addr, size_t length,
+                                        unsigned access, pindown_region** region) {
   return pindown_inline_acquire(cache, addr, length, (uintptr_t)addr, access, region);
 }
 
-PINDOWN_INLINE int pindown_acquire_iova(pindown_cache* cache, const void* addr, size_t length, uint64_t iova,
-                                        unsigned access, pindown_region** region) {
+PINDOWN_INLINE_CALL int pindown_acquire_iova(pindown_cache* cache, const void* addr, size_t length,
+                                             uint64_t iova, unsigned access, pindown_region** region) {
   return pindown_inline_acquire(cache, addr, length, iova, access, region);
 }
 
-PINDOWN_INLINE void pindown_release(pindown_cache* cache, pindown_region* region) {
+PINDOWN_INLINE_CALL void pindown_release(pindown_cache* cache, pindown_region* region) {
   if (!pindown_inline_may_read(cache) || !pindown_inline_release((struct pindown_inline_cache*)cache, region))
     PINDOWN_EXPORTED(pindown_release)(cache, region);
 }
 
-PINDOWN_INLINE void* pindown_region_handle(const pindown_region* region) {
+PINDOWN_INLINE_CALL void* pindown_region_handle(const pindown_region* region) {
   if (!pindown_inline_may_read(region)) return PINDOWN_EXPORTED(pindown_region_handle)(region);
   return ((void* const*)region)[PINDOWN_INLINE_HANDLES];
 }
 
-PINDOWN_INLINE uint32_t pindown_region_lkey(const pindown_region* region) {
+PINDOWN_INLINE_CALL uint32_t pindown_region_lkey(const pindown_region* region) {
   if (!pindown_inline_may_read(region)) return PINDOWN_EXPORTED(pindown_region_lkey)(region);
   return ((const uint32_t*)region)[2 * PINDOWN_INLINE_KEYS];
 }
 
-PINDOWN_INLINE uint32_t pindown_region_rkey(const pindown_region* region) {
+PINDOWN_INLINE_CALL uint32_t pindown_region_rkey(const pindown_region* region) {
   if (!pindown_inline_may_read(region)) return PINDOWN_EXPORTED(pindown_region_rkey)(region);
   return ((const uint32_t*)region)[2 * PINDOWN_INLINE_KEYS + 1];
 }

@@ -645,6 +645,6 @@ const char* pindown_version(void);
 #endif
 
 #if !defined(PINDOWN_NO_INLINE)
-#include <pindown/inline.h>
+#include "inline.h"
 #endif
 #endif

@@ -2,12 +2,15 @@
 // A call either throws pindown::Error, or takes a std::error_code and does not throw.
 #pragma once
 
+#if __has_include(<infiniband/verbs.h>)
 #include <infiniband/verbs.h>
+#endif
 #include <pindown/pindown.h>
 #include <pindown/uring.h>
 #include <pindown/verbs.h>
 #include <sys/uio.h>
 
+#include <cerrno>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -162,11 +165,13 @@ class Registration {
   // Of the bytes that were asked for.
   [[nodiscard]] uint64_t iova() const noexcept { return iova_; }
   [[nodiscard]] size_t size() const noexcept { return length_; }
+#if __has_include(<infiniband/verbs.h>)
   // Throws std::length_error if they are too many for one element.
   [[nodiscard]] ibv_sge sge() const {
     if (length_ > UINT32_MAX) throw std::length_error("an ibv_sge holds less than 4 GiB");
     return {iova_, static_cast<uint32_t>(length_), lkey()};
   }
+#endif
   [[nodiscard]] void* handle() const noexcept { return pindown_region_handle(region_); }
   [[nodiscard]] const pindown_region* get() const noexcept { return region_; }
 

@@ -120,8 +120,8 @@ PINDOWN_HOT int pindown_space_acquire(pindown_space* space, uint64_t guest, size
                                       pindown_region** region);
 
 #if !defined(PINDOWN_NO_INLINE)
-PINDOWN_INLINE int pindown_space_acquire(pindown_space* space, uint64_t guest, size_t length, unsigned access,
-                                         pindown_region** region) {
+PINDOWN_INLINE_CALL int pindown_space_acquire(pindown_space* space, uint64_t guest, size_t length,
+                                              unsigned access, pindown_region** region) {
   return pindown_inline_space_acquire(space, guest, length, access, region);
 }
 #endif

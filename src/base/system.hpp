@@ -43,8 +43,10 @@ long raw_syscall(long number, Arguments... arguments) noexcept {
 #endif
 }
 
-// Advice that older headers lack. It came with Linux 5.14.
-inline constexpr int kPopulateRead = 22;
+// What older headers lack. Whether the kernel has it is found at run time.
+inline constexpr int kRemapWithoutUnmap = 4;  // MREMAP_DONTUNMAP, from Linux 5.7
+inline constexpr int kPageOut = 21;           // this advice is from 5.4
+inline constexpr int kPopulateRead = 22;      // this advice and the next are from 5.14
 inline constexpr int kPopulateWrite = 23;
 
 inline bool is_error(long result) { return result < 0 && result > -4096; }

@@ -15,6 +15,8 @@
 namespace pindown::check {
 namespace {
 
+constexpr long kPidfdOpenNumber = 434;  // on every architecture
+
 using detail::raw_syscall;
 
 constexpr int kDontNeedLocked = 24, kGuardInstall = 102, kGuardRemove = 103;
@@ -67,7 +69,7 @@ void move(char* from, char* to, int flags = 0) {
 }
 void move_away(char* at) { move(at, map_anonymous()); }
 void move_onto(char* at) { move(map_anonymous(), at); }
-void move_and_leave_mapped(char* at) { move(at, map_anonymous(), MREMAP_DONTUNMAP); }
+void move_and_leave_mapped(char* at) { move(at, map_anonymous(), detail::kRemapWithoutUnmap); }
 
 void shrink_by_mremap(char* at) {
   mapped(mremap(at, kSize, kPage, 0), "mremap");
@@ -86,7 +88,7 @@ void advise_by_pidfd(char* at) {
   using Call = ssize_t(int, const iovec*, size_t, int, unsigned);
   auto* call = reinterpret_cast<Call*>(dlsym(RTLD_DEFAULT, "process_madvise"));
   if (call == nullptr) throw Unsupported("this libc has no process_madvise");
-  const detail::Descriptor self(syscall(SYS_pidfd_open, getpid(), 0));
+  const detail::Descriptor self(syscall(kPidfdOpenNumber, getpid(), 0));
   must(static_cast<bool>(self), "pidfd_open");
   const iovec range{at, kSize};
   (must(call(self.get(), &range, 1, advice, 0) >= 0, "advice by pidfd"), ...);
@@ -207,7 +209,7 @@ constexpr auto kChanges = std::to_array<PageChange>({
     {"madv_dontneed", 0, on_anonymous<advise<MADV_DONTNEED>>},
     {"madv_dontneed_raw", kRaw, on_anonymous<discard_raw>},
     {"madv_dontneed_locked", 0, on_anonymous<advise<kDontNeedLocked>>},
-    {"madv_free", kHarmless, on_anonymous<advise<MADV_FREE, MADV_PAGEOUT>>},
+    {"madv_free", kHarmless, on_anonymous<advise<MADV_FREE, detail::kPageOut>>},
     {"madv_guard_install", kNoEvent, on_anonymous<advise<kGuardInstall, kGuardRemove>>},
     {"madv_remove", kFile | kByTrial, on_file<map_memfd, remove_pages>},
     {"madv_remove_elsewhere", kFile | kByTrial, on_file<map_memfd, elsewhere<remove_pages>>},

@@ -2,15 +2,28 @@
 // use them.
 #pragma once
 
-#include "uring_channel.hpp"
 #include "verbs_channel.hpp"
+#if !defined(PINDOWN_WITHOUT_URING)
+#include "uring_channel.hpp"
+#endif
 
 namespace pindown::loopback {
 
-// Verbs where there is a device, and io_uring otherwise.
+// Verbs where a device has reliable queue pairs, and io_uring otherwise. Throws if neither works.
 inline std::unique_ptr<Channel> open() {
-  if (auto queues = QueuePairs::open()) return std::make_unique<VerbsChannel>(std::move(*queues));
-  return std::make_unique<UringChannel>();
+  std::string why_no_device;
+  if (auto queues = QueuePairs::open(0, &why_no_device))
+    return std::make_unique<VerbsChannel>(std::move(*queues));
+#if defined(PINDOWN_WITHOUT_URING)
+  throw std::runtime_error("nothing here can pin memory: " + why_no_device +
+                           ", and this build has no liburing");
+#else
+  try {
+    return std::make_unique<UringChannel>();
+  } catch (const Error& error) {
+    throw std::runtime_error("nothing here can pin memory: " + why_no_device + ", and " + error.what());
+  }
+#endif
 }
 
 }  // namespace pindown::loopback

@@ -15,21 +15,18 @@ namespace pindown::loopback {
 
 class QueuePairs {
  public:
-  // On the first device with an active port, after skipping some such devices.
-  static std::optional<QueuePairs> open(size_t skip = 0) {
+  // On the first device that has an active port and reliable queue pairs, after skipping some such devices.
+  static std::optional<QueuePairs> open(size_t skip = 0, std::string* why_not = nullptr) {
+    if (why_not != nullptr) *why_not = "no RDMA device has an active port";
     const Owned<ibv_device*, ibv_free_device_list> devices(ibv_get_device_list(nullptr));
     for (ibv_device** device = devices.get(); device != nullptr && *device != nullptr; ++device) {
-      Owned<ibv_context, ibv_close_device> context(ibv_open_device(*device));
-      if (!context) continue;
-      std::vector<ibv_gid_entry> gids(1024);
-      gids.resize(std::max<ssize_t>(ibv_query_gid_table(context.get(), gids.data(), gids.size(), 0), 0));
-      // From the end, where RoCE lists its routable addresses.
-      for (auto gid = gids.rbegin(); gid != gids.rend(); ++gid) {
-        ibv_port_attr port{};
-        if (ibv_query_port(context.get(), gid->port_num, &port) == 0 && port.state == IBV_PORT_ACTIVE) {
-          if (skip-- == 0) return QueuePairs(std::move(context), *gid, port.lid);
-          break;
-        }
+      try {
+        std::optional<QueuePairs> opened = open_on(*device);
+        if (opened && skip-- == 0) return opened;
+      } catch (const std::system_error& error) {  // EFA, for one, has only datagrams
+        if (why_not != nullptr)
+          *why_not = std::string(ibv_get_device_name(*device)) + " gives no reliable connection (" +
+                     error.what() + ")";
       }
     }
     return std::nullopt;
@@ -91,6 +88,20 @@ class QueuePairs {
   static T* made(T* object, const char* call) {
     if (object == nullptr) throw std::system_error(errno, std::generic_category(), call);
     return object;
+  }
+
+  static std::optional<QueuePairs> open_on(ibv_device* device) {
+    Owned<ibv_context, ibv_close_device> context(ibv_open_device(device));
+    if (!context) return std::nullopt;
+    std::vector<ibv_gid_entry> gids(1024);
+    gids.resize(std::max<ssize_t>(ibv_query_gid_table(context.get(), gids.data(), gids.size(), 0), 0));
+    // From the end, where RoCE lists its routable addresses.
+    for (auto gid = gids.rbegin(); gid != gids.rend(); ++gid) {
+      ibv_port_attr port{};
+      if (ibv_query_port(context.get(), gid->port_num, &port) == 0 && port.state == IBV_PORT_ACTIVE)
+        return QueuePairs(std::move(context), *gid, port.lid);
+    }
+    return std::nullopt;
   }
 
   QueuePairs(Owned<ibv_context, ibv_close_device> opened, const ibv_gid_entry& gid, uint16_t lid)

@@ -9,6 +9,8 @@
 
 namespace pindown::detail {
 
+constexpr uint16_t kPollCommand = 5;  // IOCB_CMD_POLL, which older headers lack
+
 bool AioPoll::open() noexcept {
   constexpr uint32_t kMagic = 0xa10a10a1;
   const Ring* ring = nullptr;
@@ -29,7 +31,7 @@ bool AioPoll::open() noexcept {
 bool AioPoll::submit(int descriptor, int events) noexcept {
   if (pending_ || (ring_ == nullptr && !open())) return false;
   request_ = {};
-  request_.aio_lio_opcode = IOCB_CMD_POLL;
+  request_.aio_lio_opcode = kPollCommand;
   request_.aio_fildes = descriptor;
   request_.aio_buf = events;
   tail_at_submit_ = tail();

@@ -19,6 +19,14 @@ bool is_accessible(const Mapping& mapping, uintptr_t page) {
          is_readable(page);
 }
 
+// The parts of a mapping join again only if it was written before it was split. A page that is resident may
+// only have been read, so this asks for it to be writable, which changes no byte.
+bool can_be_split_and_joined(uintptr_t page) {
+  unsigned char resident = 0;
+  return raw_syscall(SYS_mincore, page, 1, &resident) == 0 && (resident & 1) != 0 &&
+         raw_syscall(SYS_madvise, page, 1, kPopulateWrite) == 0;
+}
+
 bool has_enough_without_watches(const EventQueue& queue, const Mapping& mapping, Allowed allowed) {
   return std::ranges::any_of(queue.sources, [&](const EventSource* source) {
     return source->suffices_for(mapping, allowed == Allowed::all_shared);
@@ -209,6 +217,9 @@ Dispatcher::Lock Dispatcher::lock_for_hook() noexcept {
 void Dispatcher::before_change(const Change& change) noexcept {
   const Lock lock = lock_for_hook();
   if (!lock) return post(change);
+  const bool discards = change.effect == Effect::discard;
+  if (discards && forks_ != 0) return deliver(change);
+  if (discards) consider_leaving_unwatched(change.range);
   for (EventSource* source : sources_) source->unwatch(change.range);
   deliver(change);
 }
@@ -217,7 +228,7 @@ void Dispatcher::end_call(InFlight::Ticket ticket, const Change& change, bool st
   const Lock lock = still_mapped ? lock_for_hook() : Lock();
   if (!lock && change.effect == Effect::discard) post({change.range, Effect::unknown});
   unlocked_.in_flight.leave(ticket);
-  if (!lock || (change.effect == Effect::discard && leave_unwatched(change.range))) return;
+  if (!lock || (change.effect == Effect::discard && purged_.contain(change.range))) return;
   for (EventQueue& queue : queues_) {
     if (change.effect == Effect::discard) watch_again(queue, change.range);
   }
@@ -225,16 +236,17 @@ void Dispatcher::end_call(InFlight::Ticket ticket, const Change& change, bool st
 }
 
 // Files are slow to watch again, and a promise would end with the watch.
-bool Dispatcher::leave_unwatched(Range discarded) noexcept {
+void Dispatcher::consider_leaving_unwatched(Range discarded) noexcept {
   bool watched = false;
   for (const EventQueue& queue : queues_) {
-    if (queue.lasting.overlaps(discarded)) return false;
-    watched = watched || (queue.needs_watches() && queue.watched.overlaps(discarded));
+    if (queue.lasting.overlaps(discarded)) return;
+    watched = watched || (queue.needs_watches() && queue.watched.contains(discarded));
   }
-  if (!watched) return purged_.contain(discarded);
-  if (!purged_.leave_unwatched(discarded)) return false;
+  if (!watched || !purged_.has_room_for(discarded) ||
+      !mappings_.anonymous_mapping(discarded).contains(discarded) ||
+      !can_be_split_and_joined(discarded.begin) || !purged_.add(discarded))
+    return;
   for (EventQueue& queue : queues_) queue.receive({discarded, Effect::unknown});
-  return true;
 }
 
 // What cannot be watched again leaves the queue's watched ranges.
@@ -255,6 +267,7 @@ void Dispatcher::before_map(Range range) noexcept {
   const Lock lock = lock_for_hook();
   if (!lock) return;
   for (EventSource* source : sources_) source->prepare_gap(range, mappings_, unlocked_.in_flight);
+  forget_rejoined();
 }
 
 // Whatever had the range is gone. If that is news, a raw unmap has freed it and is yet to be reported.
@@ -286,12 +299,29 @@ void Dispatcher::before_flags_change(Range range) noexcept {
   if (const Lock lock = lock_for_hook()) keep_joined(range);
 }
 
+// From now a discard keeps its watch, and waits for the reader. Those that have lifted one get a moment to
+// end.
 void Dispatcher::before_fork() noexcept {
-  if (const Lock lock = lock_for_hook()) purged_.give_up([this](Range range) { keep_joined(range); });
+  ++forks_;
+  for (Backoff backoff; InFlight::Snapshot(unlocked_.in_flight).overlaps(kAllAddresses); backoff.pause()) {
+    if (backoff.slept(std::chrono::milliseconds(5))) break;
+  }
+  const Lock lock = lock_for_hook();
+  if (!lock) return;
+  purged_.for_each([this](Range range) { keep_joined(range); });
+  purged_.forget(kAllAddresses);
 }
 
 void Dispatcher::keep_joined(Range range) noexcept {
   for (EventSource* source : sources_) source->keep_joined(range, mappings_, unlocked_.in_flight);
+  forget_rejoined();
+}
+
+void Dispatcher::forget_rejoined() noexcept {
+  purged_.forget_if([this](Range piece) {
+    return std::ranges::any_of(sources_,
+                               [&](const EventSource* source) { return source->has_watch_in(piece); });
+  });
 }
 
 void Dispatcher::post(const Change& change) noexcept {

@@ -72,6 +72,7 @@ class Dispatcher {
   void before_flags_change(Range range) noexcept;
   // A child could never join the parts of a mapping that we have split.
   void before_fork() noexcept;
+  void after_fork_in_parent() noexcept { --forks_; }
 
   // For a source that may not wait for the lock.
 
@@ -124,7 +125,8 @@ class Dispatcher {
                                const InFlight::Snapshot& changing) noexcept;
   const Refusal* check(const EventQueue& queue, std::optional<Mapping>& mapping, Allowed allowed) noexcept;
   void drop_watch(EventQueue& queue, Range piece, size_t largest) noexcept;
-  bool leave_unwatched(Range discarded) noexcept;
+  void consider_leaving_unwatched(Range discarded) noexcept;
+  void forget_rejoined() noexcept;
   void watch_again(EventQueue& queue, Range discarded) noexcept;
   void keep_joined(Range range) noexcept;
 
@@ -139,6 +141,7 @@ class Dispatcher {
   RawDiscards raw_discards_{pieces_};
   PurgedRanges purged_{pieces_};
   boost::intrusive::list<EventQueue> queues_;
+  std::atomic<unsigned> forks_ = 0;             // under way
   std::atomic<bool> watches_segments_ = false;  // now or ever
 };
 

@@ -41,6 +41,7 @@ class EventSource {
   virtual void note_shared_map(Range /*range*/, int /*descriptor*/) noexcept {}
   // The mapping, and the neighbours whose watches may only end together with its own.
   [[nodiscard]] virtual Range watched_with(Range mapping) const noexcept { return mapping; }
+  [[nodiscard]] virtual bool has_watch_in(Range /*range*/) const noexcept { return false; }
   // Ends whatever watches the source has in the range.
   virtual void unwatch(Range /*range*/) noexcept {}
   // The program is making or changing the mappings in the range. If the source's watches would keep those

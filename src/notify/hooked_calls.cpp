@@ -46,7 +46,7 @@ enum class Advice : uint8_t { harmless, sets_a_flag, discards };
 // Advice that is not listed counts as a discard, so that a later kernel's is safe. That includes
 // MADV_COLLAPSE, which fails under a watch.
 Advice kind_of(uintptr_t advice) {
-  constexpr int kCold = 20, kPageOut = 21;
+  constexpr int kCold = 20;
   switch (static_cast<int>(advice)) {
     case MADV_NORMAL:
     case MADV_RANDOM:

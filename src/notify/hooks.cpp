@@ -76,7 +76,7 @@ int hook_munmap(void* address, size_t length) {
 
 template <size_t layer>
 long hook_mremap(void* address, size_t length, size_t new_length, int flags, void* target) {
-  if ((flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) == 0) target = nullptr;
+  if ((flags & (MREMAP_FIXED | kRemapWithoutUnmap)) == 0) target = nullptr;
   return hooked<layer, kMremap, long>(SYS_mremap, address, length, new_length, flags, target);
 }
 

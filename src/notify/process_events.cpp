@@ -10,11 +10,12 @@ namespace {
 
 std::mutex start_mutex;
 std::atomic<ProcessEvents*> current = nullptr;
+constinit thread_local ProcessEvents* forking [[gnu::tls_model("initial-exec")]] = nullptr;
 
 }  // namespace
 
 ProcessEvents& ProcessEvents::get() {
-  static const int registered = pthread_atfork(before_fork, nullptr, after_fork_in_child);
+  static const int registered = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
   if (registered != 0) fail_errno(registered, "pthread_atfork");
   const std::lock_guard starting(start_mutex);
   if (current == nullptr || current.load()->dispatcher_.inherited()) current = new ProcessEvents;
@@ -23,9 +24,14 @@ ProcessEvents& ProcessEvents::get() {
 
 void ProcessEvents::before_fork() {
   ProcessEvents* events = current;
-  if (events == nullptr || events->dispatcher_.inherited()) return;
+  forking = events != nullptr && !events->dispatcher_.inherited() ? events : nullptr;
+  if (forking == nullptr) return;
   const BlockedSignals blocked;
-  events->dispatcher_.before_fork();
+  forking->dispatcher_.before_fork();
+}
+
+void ProcessEvents::after_fork_in_parent() {
+  if (forking != nullptr) forking->dispatcher_.after_fork_in_parent();
 }
 
 void ProcessEvents::after_fork_in_child() {

@@ -20,6 +20,7 @@ class ProcessEvents {
  private:
   ProcessEvents() = default;
   static void before_fork();
+  static void after_fork_in_parent();
   static void after_fork_in_child();
 
   Dispatcher dispatcher_;

@@ -16,23 +16,28 @@ class PurgedRanges {
 
   explicit PurgedRanges(Pool<RangeSet::Piece>& pool) : ranges_(pool) {}
 
-  // For a discard that has just lifted a watch. Returns whether that should stay so.
-  bool leave_unwatched(Range range) noexcept {
+  // Counts a discard of watched memory, and returns whether its range may be added.
+  bool has_room_for(Range range) noexcept {
     if (run_ < kRun) return ++run_, false;
-    const bool joins_another = ranges_.overlaps({range.begin - 1, range.end + 1});
-    return (joins_another || ranges_.size() < kMostPieces) && ranges_.add(range);
+    return ranges_.overlaps({range.begin - 1, range.end + 1}) || ranges_.size() < kMostPieces;
   }
+  bool add(Range range) noexcept { return ranges_.add(range); }
   [[nodiscard]] bool contain(Range range) const noexcept { return ranges_.contains(range); }
-  // The range is unmapped, or watched again.
+  // The range is unmapped, or a subscriber watches it.
   void forget(Range range) noexcept {
     run_ = 0;
     if (!ranges_.empty()) ranges_.erase_at_least(range);
   }
-  // Hands each over, to be watched again.
+  template <typename Choose>
+  void forget_if(Choose choose) noexcept {
+    if (ranges_.empty()) return;
+    ranges_.for_each_overlap(kAllAddresses, [&](Range piece) {
+      if (choose(piece)) ranges_.erase(piece);
+    });
+  }
   template <typename Visit>
-  void give_up(Visit visit) noexcept {
+  void for_each(Visit visit) const noexcept {
     ranges_.for_each_overlap(kAllAddresses, visit);
-    forget(kAllAddresses);
   }
 
  private:

@@ -14,6 +14,7 @@ namespace pindown::detail {
 class SingleUseMappings {
  public:
   static constexpr unsigned kStreak = 256;
+  static constexpr size_t kLargest = size_t{1} << 20;  // beside a larger pin, a watch costs little
 
   void note_map(Range range) noexcept {
     Recent* slot = std::ranges::find_if(recent_, [](const Recent& other) { return other.range.empty(); });
@@ -31,11 +32,14 @@ class SingleUseMappings {
   // For each miss. Returns whether it should go without a watch.
   bool note_miss(Range range) noexcept {
     for (Recent& mapping : recent_) {
-      if (!mapping.used && mapping.range.contains(range)) return mapping.used = true, streak() == kStreak;
+      if (!mapping.used && mapping.range.contains(range))
+        return mapping.used = true, streak() == kStreak && range.size() <= kLargest && !stopped_;
     }
     return end_streak(), false;
   }
-  // A region has ended that had a hit. This one needs no lock.
+  // These two need no lock.
+  void stop() noexcept { stopped_.store(true, std::memory_order_relaxed); }
+  // A region has ended that had a hit.
   void end_streak() noexcept { streak_.store(0, std::memory_order_relaxed); }
 
  private:
@@ -48,6 +52,7 @@ class SingleUseMappings {
   std::array<Recent, 4> recent_;
   unsigned next_victim_ = 0;
   std::atomic<unsigned> streak_ = 0;
+  std::atomic<bool> stopped_ = false;
 };
 
 }  // namespace pindown::detail

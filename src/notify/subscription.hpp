@@ -49,6 +49,8 @@ class Subscription {
   [[nodiscard]] virtual const Refusal* accept_promise(Range /*range*/) noexcept { return nullptr; }
   // A range whose watch has ended was used again while it lasted. Thread-safe.
   virtual void note_reuse() noexcept {}
+  // From now no watch is refused as kSingleUse. Thread-safe.
+  virtual void stop_skipping() noexcept {}
 
   // The rest is not thread-safe.
   // Ends a watch that the subscriber no longer counts among its needs.
@@ -81,9 +83,9 @@ struct SubscriptionOptions {
     return {static_cast<pindown_monitor_kind>(settings.monitor), (settings.flags & PINDOWN_KEEP_SHARED) != 0,
             mirror};
   }
-  static SubscriptionOptions for_a_cache(const pindown_options& settings) {
+  static SubscriptionOptions for_a_cache(const pindown_options& settings, bool skips_single_use) {
     SubscriptionOptions options = from(settings);
-    options.skips_single_use = true;
+    options.skips_single_use = skips_single_use;
     return options;
   }
 };

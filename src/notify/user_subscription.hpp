@@ -31,6 +31,9 @@ class UserSubscription final : public Subscription {
   void note_reuse() noexcept override {
     if (queue_->single_use) queue_->single_use->end_streak();
   }
+  void stop_skipping() noexcept override {
+    if (queue_->single_use) queue_->single_use->stop();
+  }
   void unwatch(Range range, Cookie cookie, const Subscriber& subscriber) noexcept override;
   void drain(Subscriber& subscriber) noexcept override;
   int descriptor() override;

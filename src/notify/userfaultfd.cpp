@@ -13,15 +13,16 @@ namespace {
 
 constexpr uint64_t kEvents = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP;
 constexpr uint64_t kAsyncWriteProtect = 1 << 15;  // Linux 6.7: makes every kind of mapping watchable
+constexpr int kUserModeOnly = 1;                  // Linux 5.11: needs no privilege
 constexpr unsigned long kNewFromDevice = _IO(0xAA, 0);
 
 Descriptor open_userfaultfd() {
   constexpr int kFlags = O_CLOEXEC | O_NONBLOCK;
-  long result = raw_syscall(SYS_userfaultfd, kFlags | UFFD_USER_MODE_ONLY);
+  long result = raw_syscall(SYS_userfaultfd, kFlags | kUserModeOnly);
   if (result == -EINVAL) result = raw_syscall(SYS_userfaultfd, kFlags);  // before Linux 5.11
   if (result >= 0) return Descriptor(result);
   const Descriptor device(::open("/dev/userfaultfd", O_RDWR | O_CLOEXEC));
-  Descriptor fd(device.ioctl(kNewFromDevice, kFlags | UFFD_USER_MODE_ONLY));
+  Descriptor fd(device.ioctl(kNewFromDevice, kFlags | kUserModeOnly));
   if (fd) return fd;
   const int code = static_cast<int>(-result);
   fail(code, "userfaultfd: ", errno_text(code),

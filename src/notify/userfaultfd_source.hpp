@@ -26,6 +26,7 @@ class UserfaultfdSource final : public EventSource {
   [[nodiscard]] bool needs_watches() const noexcept override { return true; }
   [[nodiscard]] const Refusal* watch(Range mapping, bool for_good) noexcept override;
   [[nodiscard]] Range watched_with(Range mapping) const noexcept override { return watched_.around(mapping); }
+  [[nodiscard]] bool has_watch_in(Range range) const noexcept override { return watched_.overlap(range); }
   void unwatch(Range range) noexcept override { watched_.unwatch(range); }
   void keep_joined(Range range, Mappings& mappings, const InFlight& in_flight) noexcept override;
   void prepare_gap(Range gap, Mappings& mappings, const InFlight& in_flight) noexcept override;

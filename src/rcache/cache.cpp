@@ -10,7 +10,7 @@ namespace pindown::detail {
 
 Cache::Cache(std::vector<Backend> backends, const pindown_options& settings)
     : pindown_inline_cache{}, backends_(std::move(backends)), settings_(settings) {
-  lookup_.changes().adopt(subscribe(SubscriptionOptions::for_a_cache(settings_)));
+  lookup_.changes().adopt(subscribe(SubscriptionOptions::for_a_cache(settings_, skips_single_use_)));
 }
 
 Cache* Cache::create(std::span<const pindown_backend> backends, const pindown_options* options) {
@@ -123,7 +123,14 @@ pindown_region* Cache::acquire(const Request& request) {
   return region->entry;
 }
 
+// For a caller that would notice a region which is not kept.
+void Cache::stop_skipping_single_use() noexcept {
+  if (skips_single_use_ && skips_single_use_.exchange(false) && !inherited())
+    lookup_.changes().subscription().stop_skipping();
+}
+
 pindown_region* Cache::look_up(const Request& request) {
+  stop_skipping_single_use();
   std::ignore = registrar_.spec_for(request);
   if (!await_events()) return nullptr;
   if (pindown_region* found = hit_without_lock(request)) return found;
@@ -146,6 +153,7 @@ void Cache::hold(LookupEntry& entry) noexcept {
 }
 
 bool Cache::valid(Region& region) {
+  stop_skipping_single_use();
   if (region.entry->closed() || !await_events()) return false;
   const DeviceMemory* device = region.device();
   const bool freed = device != nullptr && !device->unchanged(region.spec().bytes);
@@ -174,6 +182,7 @@ pindown_key Cache::make_key(Region& region, size_t domain) {
 }
 
 void Cache::listen(const pindown_listener& listener) {
+  stop_skipping_single_use();
   CacheLock lock(mutex_);
   const bool first = retirement_.set_listener(listener);
   lock.unlock();
@@ -312,7 +321,7 @@ bool Cache::disown_if_inherited() noexcept {
 }
 
 void Cache::restart_in_child() {
-  SubscriptionPtr fresh = subscribe(SubscriptionOptions::for_a_cache(settings_));
+  SubscriptionPtr fresh = subscribe(SubscriptionOptions::for_a_cache(settings_, skips_single_use_));
   ProcessBudget& process = ProcessBudget::get();
   {
     CacheLock lock(mutex_);

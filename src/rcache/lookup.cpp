@@ -45,7 +45,12 @@ bool Lookup::hit_through_tree(const Request& request, pindown_region*& reference
 
 Region* Lookup::hit_with_lock(const Transfer& transfer, Range bounds) noexcept {
   Region* region = search_tree(transfer, bounds, SIZE_MAX);
-  if (region != nullptr) ++region->locked_references;
+  if (region == nullptr) return nullptr;
+  ++region->locked_references;
+  // A rival for its keys may have gone since it was published.
+  const LookupEntry& hinted =
+      table_.find(region->has(Region::kInOneSlot) ? transfer.by_guest_address() : transfer);
+  if (&hinted == pool_.fast_entries().data() && pool_.is_fast(*region)) table_.add(*region, region->range());
   return region;
 }
 

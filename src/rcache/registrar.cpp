@@ -96,7 +96,7 @@ Region& Registrar::device_miss_unlocking(CacheLock& lock, const Request& request
 
 Region& Registrar::conclude(CacheLock& lock, const Request& request, const Attempt& attempt) {
   if (attempt.region == nullptr) fail_to_register(lock, request, attempt);
-  if (attempt.why_uncached != nullptr && attempt.why_uncached != kSingleUse.reason) {
+  if (attempt.why_uncached != nullptr && !attempt.single_use) {
     ++stats_.uncached;
     stats_.uncached_reason = attempt.why_uncached;
     process_uncached().add(attempt.why_uncached,
@@ -135,7 +135,7 @@ Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const Plan& pl
   if (pinned && watched && attempt.why_uncached == nullptr) {
     publish(*region);
   } else {
-    retirement_.abandon(*region, watched && attempt.why_uncached != kSingleUse.reason, pinned);
+    retirement_.abandon(*region, watched && !attempt.single_use, pinned);
   }
   if (plan.purpose == Purpose::over_budget) attempt.why_uncached = kOverBudget;
   retirement_.finish_unlocking(lock);
@@ -172,6 +172,7 @@ void Registrar::watch_and_pin_unlocking(CacheLock& lock, Region& region, const P
   const Unlocked unlocked(lock);
   const Refusal* refusal = purpose != Purpose::exact ? watch(*lock.mutex(), region) : nullptr;
   if (refusal != nullptr) attempt.why_uncached = refusal->reason;
+  attempt.single_use = refusal == &kSingleUse;
   attempt.failure.error = ECANCELED;
   if (refusal != nullptr && purpose == Purpose::merge) return;
   const auto finds_a_driver = [&] {

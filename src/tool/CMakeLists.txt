@@ -1,7 +1,7 @@
 add_executable(pindown_tool
   bench.cpp check.cpp check_mpi.cpp environment.cpp info.cpp launch.cpp main.cpp output.cpp process_stats.cpp
   shell.cpp stat.cpp system.cpp top.cpp)
-target_link_libraries(pindown_tool PRIVATE pindown pindown_check CLI11::CLI11 nlohmann_json::nlohmann_json Boost::headers
+target_link_libraries(pindown_tool PRIVATE pindown pindown_check CLI11::CLI11 nlohmann_json::nlohmann_json pindown_boost
   ${CMAKE_DL_LIBS})
 # Its speed does not matter, and its libraries compile slowly.
 target_compile_options(pindown_tool PRIVATE -O0)

@@ -25,7 +25,7 @@ class BufferTable {
 
   [[nodiscard]] io_uring* ring() const { return ring_; }
   [[nodiscard]] size_t slots() const { return pinned_bytes_.size(); }
-  [[nodiscard]] bool serves_any_thread() const { return (ring_->flags & IORING_SETUP_SINGLE_ISSUER) == 0; }
+  [[nodiscard]] bool serves_any_thread() const { return (ring_->flags & kSingleIssuer) == 0; }
   [[nodiscard]] bool unpins_can_be_late() const { return backlog_.has_value() || !serves_any_thread(); }
 
   // Returns the slot, or a negative errno and perhaps a text.
@@ -35,6 +35,8 @@ class BufferTable {
   uint64_t still_pinned(bool wait) noexcept;
 
  private:
+  static constexpr unsigned kSingleIssuer = 1U << 12;  // a flag of the ring, which liburing 2.2 does not name
+
   std::optional<uint32_t> take_slot() noexcept;
   // It needs the lock.
   void retry_stranded() noexcept;

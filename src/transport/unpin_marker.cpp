@@ -27,7 +27,6 @@ iovec UnpinMarker::new_page() noexcept {
 
 // Offers the page for reclaim, and asks the kernel to reclaim it. Only a pinned page keeps its contents.
 bool UnpinMarker::pinned() noexcept {
-  constexpr int kPageOut = 21;
   auto* mark = static_cast<volatile char*>(page_.pointer());
   *mark = 1;
   return works_ && raw_syscall(SYS_madvise, page_.begin, page_.size(), MADV_FREE) == 0 &&

@@ -90,18 +90,33 @@ TEST_F(SingleUse, MappingsThatStayEndTheGuessing) {
   EXPECT_LE(cache.stats().pins, 300U + 100U + 4U);
 }
 
+TEST_F(SingleUse, CallerThatWouldNoticeGetsEveryRegionKept) {
+  Listener listener;
+  const std::array backends{mock.backend(), mock.backend()};
+  cache = Cache::over_domains(backends, {PINDOWN_MONITOR_HYBRID});
+  EXPECT_EQ(stream(300, 1), 300) << "with two domains";
+  cache = Cache(mock.backend(), {PINDOWN_MONITOR_HYBRID, 0, 1 << 20});
+  EXPECT_EQ(stream(300, 1), 300) << "with a hard limit";
+  cache = Cache(mock.backend(), {PINDOWN_MONITOR_HYBRID});
+  EXPECT_FALSE(cache.lookup({map().get(), 1}, kWrite));
+  EXPECT_EQ(stream(300, 1), 300) << "after a lookup";
+  cache = Cache(mock.backend(), {PINDOWN_MONITOR_HYBRID});
+  cache.listen(listener);
+  EXPECT_EQ(stream(300, 1), 300) << "with a listener";
+  cache = Cache(mock.backend());
+}
+
 // An allocator's arena, with a cached buffer in the middle.
 class Purges : public Costs {
  protected:
   static constexpr size_t kPages = 1024;
   static constexpr size_t kBuffer = kPages / 2 + 1;
-  Purges() {
-    std::ranges::fill(arena.all(), 1);
-    EXPECT_TRUE(kept(arena.span(kBuffer)));
-  }
+  Purges() { EXPECT_TRUE(kept(arena.span(kBuffer))); }
   void purge(size_t stride) {
     for (size_t step = 0; step < 2 * kPages; step += stride) {
-      if (step % kPages != kBuffer) arena.discard(step % kPages);
+      if (step % kPages == kBuffer) continue;
+      *arena.at(step % kPages) = 1;
+      arena.discard(step % kPages);
     }
   }
 
@@ -127,6 +142,33 @@ TEST_F(Purges, ScatteredDiscardsAddFewMappings) {
   purge(2);
   EXPECT_GT(count_mappings(arena.all()), 1U);
   EXPECT_LE(count_mappings(arena.all()), 1U + 2 * 32);
+}
+
+TEST_F(Purges, PartThatWasWatchedAgainIsNotSplitWithoutBound) {
+  purge(1);
+  ASSERT_EQ(mprotect(arena.at(), kPages * kPage, kReadWrite), 0);
+  purge(2);
+  EXPECT_LE(count_mappings(arena.all()), 1U + 2 * 32);
+}
+
+TEST_F(Purges, MappingThatWasOnlyReadJoinsAgain) {
+  for (size_t page = 0; page < 200; page += 2) {
+    ASSERT_EQ(*static_cast<volatile char*>(arena.at(page)), 0);
+    arena.discard(page);
+  }
+  std::ranges::fill(arena.all(), 1);
+  cache.flush();
+  ASSERT_EQ(mprotect(arena.at(), kPages * kPage, kReadWrite), 0);
+  EXPECT_EQ(count_mappings(arena.all()), 1U);
+}
+
+TEST_F(Purges, ChildThatIsForkedDuringDiscardsGetsTheMappingWhole) {
+  const std::jthread purger = meanwhile([&] { *arena.at(9) = 1, arena.discard(9); });
+  int split = 0;
+  for (int child = 0; child < 40; ++child)
+    split +=
+        in_child([&] { std::fputs(count_mappings(arena.all()) > 1 ? "split" : "", stderr); }).empty() ? 0 : 1;
+  EXPECT_LE(split, 4) << "a fork waits only a moment for a thread that has lost its processor";
 }
 
 TEST_F(Purges, MappingIsWholeForAForkedChildAndForMremap) {

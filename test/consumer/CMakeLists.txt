@@ -1,5 +1,5 @@
 # A project in C alone, which takes pindown from a repository if one is given, and else finds it installed.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.20)
 project(consumer C)
 
 if(REPOSITORY)

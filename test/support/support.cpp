@@ -11,6 +11,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "check/child.hpp"
+
 namespace pindown::test {
 namespace {
 
@@ -88,21 +90,13 @@ testing::AssertionResult refused(int status, int error, const std::string& words
 }
 
 std::string in_child(const std::function<void()>& body) {
-  const int log = memfd_create("stderr", 0);
   std::fflush(nullptr);
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(kSecondsAllowed);
-    dup2(log, STDERR_FILENO);
+  const auto [status, text] = check::run_in_child([&](int file) {
+    dup2(file, STDERR_FILENO);
     EXPECT_NO_THROW(body());
     std::fflush(nullptr);
-    _exit(testing::Test::HasFailure() ? 1 : 0);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  std::string text(1 << 16, 0);
-  text.resize(pread(log, text.data(), text.size(), 0));
-  close(log);
+    return testing::Test::HasFailure() ? 1 : 0;
+  });
   EXPECT_EQ(status, 0) << text;
   return text;
 }

@@ -83,6 +83,13 @@ class Install(Case):
                 self.assertEqual(self.call(program, env=found).stdout, "27 hits\n")
                 self.assertEqual(self.call(program, env={**found, "LD_PRELOAD": other}).stdout, "27 hits\n153 calls\n")
 
+    def test_caller_with_another_target_still_compiles(self):
+        self.call("gcc", "-O2", "-c", "-o", "/dev/null", f"-I{ROOT}/include", "-xc", "-", input="""
+            #include <pindown/pindown.h>
+            __attribute__((target("arch=haswell"))) void end(pindown_cache* c, pindown_region* r) {
+              pindown_release(c, r);
+            }""")
+
     def test_macro_turns_inlining_off(self):
         program, needs = self.inline_program("gcc", "-DPINDOWN_NO_INLINE")
         self.assertNotIn("pindown_inline", needs + self.call("nm", program).stdout)

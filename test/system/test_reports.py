@@ -92,10 +92,10 @@ class Reports(Case):
         self.assertEqual({one["file"][:-5] for one in stat["skipped"]},
                          {"1", "2", "cut", "foreign", "deep", "huge", "pipe"})
 
-    def start_watched_process(self):
+    def start_watched_process(self, tree=PROGRAMS.parent, **options):
         """A program that has loaded the library, and waits."""
-        process = subprocess.Popen([PINDOWN, "run", "cat"], stdin=subprocess.PIPE,
-                                   env={**os.environ, "LD_PRELOAD": str(PROGRAMS.parent / "lib/libpindown.so")})
+        process = subprocess.Popen([tree / "bin/pindown", "run", "cat"], stdin=subprocess.PIPE,
+                                   env={**os.environ, "LD_PRELOAD": str(tree / "lib/libpindown.so")}, **options)
         self.enterContext(process)
         for _ in range(200):
             if process.pid in self.running():
@@ -115,6 +115,19 @@ class Reports(Case):
         self.assertNotIn(process.pid, self.running())
         with open("/proc/net/unix") as sockets:
             self.assertNotIn(f"pindown/{os.geteuid()}/{process.pid}\n", sockets.read())
+
+    def test_roots_top_shows_every_users_processes_and_theirs_shows_no_other(self):
+        if os.geteuid() != 0:
+            self.skipTest("it takes root to be another user")
+        self.folder.chmod(0o755)
+        self.call("cmake", "--install", PROGRAMS.parent, "--prefix", self.folder)
+        pindown, nobody = self.folder / "bin/pindown", {"user": 65534, "cwd": "/"}
+        roots = self.start_watched_process()
+        theirs = self.start_watched_process(self.folder, **nobody)
+        self.assertEqual([self.running()[one.pid]["user"] for one in (roots, theirs)], ["root", "nobody"])
+        self.assertRegex(self.call(pindown, "top").stdout, rf"(?m)^nobody +- +{theirs.pid} ")
+        seen = json.loads(self.call(pindown, "top", "--json", **nobody).stdout)["processes"]
+        self.assertEqual([one["pid"] for one in seen], [theirs.pid])
 
     def test_a_process_tells_another_user_nothing(self):
         if os.geteuid() != 0:

@@ -1,10 +1,11 @@
 # Kbuild and DKMS both want one flat folder of sources, and Kbuild builds in it.
 set(sources Kbuild file.c internal.h quota.c watch.c ${PROJECT_SOURCE_DIR}/include/pindown/device.h)
 
-file(GLOB debian_headers /usr/src/linux-headers-*-amd64 /usr/src/linux-headers-*-arm64)
-list(SORT debian_headers COMPARE NATURAL)
-list(POP_BACK debian_headers newest)
-set(PINDOWN_KERNEL_HEADERS "" CACHE PATH "The kernel to build the module for (default: the newest of Debian's installed)")
+file(GLOB installed /lib/modules/*/build/Makefile /usr/src/kernels/*/Makefile)
+list(TRANSFORM installed REPLACE "/Makefile$" "")
+list(SORT installed COMPARE NATURAL)
+list(POP_BACK installed newest)
+set(PINDOWN_KERNEL_HEADERS "" CACHE PATH "The kernel to build the module for (default: the newest whose headers are installed)")
 if(PINDOWN_KERNEL_HEADERS)
   set(newest ${PINDOWN_KERNEL_HEADERS})
 endif()
@@ -18,7 +19,7 @@ if(newest)
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} COMMENT "Building module/pindown.ko for ${newest}" VERBATIM)
 else()
   add_custom_target(module
-    COMMAND ${CMAKE_COMMAND} -E echo "No kernel headers: install linux-headers-amd64 or set PINDOWN_KERNEL_HEADERS, then run cmake again"
+    COMMAND ${CMAKE_COMMAND} -E echo "No kernel headers: install them or set PINDOWN_KERNEL_HEADERS, then run cmake again"
     COMMAND ${CMAKE_COMMAND} -E false VERBATIM)
 endif()
 

@@ -7,7 +7,6 @@
 #include <linux/sched/mm.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
-#include <linux/version.h>
 
 #include "internal.h"
 
@@ -190,8 +189,9 @@ static int pindown_mmap(struct file *file, struct vm_area_struct *vma)
 		return -EPERM;
 	if (vma->vm_pgoff || vma_pages(vma) != 1)
 		return -EINVAL;
-#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 3, 0)
-	vm_flags_mod(vma, added, removed);
+#ifdef HAVE_VM_FLAGS_SET
+	vm_flags_set(vma, added);
+	vm_flags_clear(vma, removed);
 #else
 	vma->vm_flags = (vma->vm_flags | added) & ~removed;
 #endif

@@ -97,8 +97,8 @@ static int check_mappings(struct mm_struct *mm, unsigned long start,
 	if (mmap_read_lock_killable(mm))
 		return -EINTR;
 	while (!error && start < end) {
-		vma = vma_lookup(mm, start);
-		if (!vma)
+		vma = find_vma(mm, start);
+		if (!vma || vma->vm_start > start)
 			error = -EFAULT;
 		else if (!is_ordinary_memory(vma))
 			error = -EOPNOTSUPP;
@@ -171,33 +171,37 @@ static struct pindown_watch *watch_of(const struct rb_node *node)
 	return rb_entry(node, struct pindown_watch, by_cookie);
 }
 
-static int compare_cookie(const void *key, const struct rb_node *node)
+/* The link that leads to the cookie's watch, or the empty one where it goes. */
+static struct rb_node **find_link(struct pindown_monitor *monitor, u64 cookie,
+				  struct rb_node **parent)
 {
-	u64 cookie = *(const u64 *)key;
+	struct rb_node **link = &monitor->cookies.rb_node;
 
-	return (cookie > watch_of(node)->cookie) -
-	       (cookie < watch_of(node)->cookie);
-}
-
-static bool cookie_is_less(struct rb_node *a, const struct rb_node *b)
-{
-	return watch_of(a)->cookie < watch_of(b)->cookie;
+	for (*parent = NULL; *link && watch_of(*link)->cookie != cookie;) {
+		*parent = *link;
+		link = cookie < watch_of(*link)->cookie ? &(*link)->rb_left
+							: &(*link)->rb_right;
+	}
+	return link;
 }
 
 int pindown_watch(struct pindown_monitor *monitor,
 		  const struct pindown_device_watch *request)
 {
 	struct pindown_watch *watch = ERR_PTR(-EEXIST);
+	struct rb_node **link, *parent;
 
 	if (request->flags)
 		return -EINVAL;
 	mutex_lock(&monitor->mutex);
-	if (!rb_find(&request->cookie, &monitor->cookies, compare_cookie))
+	link = find_link(monitor, request->cookie, &parent);
+	if (!*link)
 		watch = create_watch(monitor, request->address, request->length,
 				     0);
 	if (!IS_ERR(watch)) {
 		watch->cookie = request->cookie;
-		rb_add(&watch->by_cookie, &monitor->cookies, cookie_is_less);
+		rb_link_node(&watch->by_cookie, parent, link);
+		rb_insert_color(&watch->by_cookie, &monitor->cookies);
 	}
 	mutex_unlock(&monitor->mutex);
 	return PTR_ERR_OR_ZERO(watch);
@@ -205,10 +209,10 @@ int pindown_watch(struct pindown_monitor *monitor,
 
 int pindown_unwatch(struct pindown_monitor *monitor, u64 cookie)
 {
-	struct rb_node *node;
+	struct rb_node *node, *parent;
 
 	mutex_lock(&monitor->mutex);
-	node = rb_find(&cookie, &monitor->cookies, compare_cookie);
+	node = *find_link(monitor, cookie, &parent);
 	if (node) {
 		rb_erase(node, &monitor->cookies);
 		destroy_watch(watch_of(node));
@@ -230,6 +234,15 @@ static void remove_counter(struct pindown_monitor *monitor)
 	monitor->placed_page = NULL;
 }
 
+static bool is_anonymous(struct page *page)
+{
+#ifdef HAVE_FOLIOS
+	return folio_test_anon(page_folio(page));
+#else
+	return PageAnon(page);
+#endif
+}
+
 /*
  * A notifier writes the counter through the kernel's own mapping of the page.
  * The pin also makes fork copy the page at once, so it stays the parent's.
@@ -248,7 +261,7 @@ static int add_counter(struct pindown_monitor *monitor, u64 address)
 				FOLL_WRITE | FOLL_LONGTERM, &page) != 1)
 		return -EFAULT;
 	monitor->placed_page = page;
-	if (!folio_test_anon(page_folio(page)) || PageHighMem(page))
+	if (!is_anonymous(page) || PageHighMem(page))
 		return -EOPNOTSUPP;
 
 	spin_lock(&monitor->lock);

@@ -63,7 +63,8 @@ void answer_for_ever() try {
   for (;;) {
     const Descriptor client(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!client && errno != ECONNABORTED) return;
-    if (!peer_is_same_user(client.get())) continue;
+    const std::optional<uid_t> viewer = user_at_other_end(client.get());
+    if (!viewer || !may_see(*viewer, geteuid())) continue;
     const std::string text = text_of(report());
     send(client.get(), text.data(), text.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
   }
@@ -74,7 +75,7 @@ void answer_for_ever() try {
 void listen_for_top() {
   static const int closes_in_child = pthread_atfork(nullptr, nullptr, [] { listener = Descriptor(); });
   Descriptor made(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const SocketAddress address(socket_prefix() + std::to_string(getpid()));
+  const SocketAddress address(socket_prefix(geteuid()) + std::to_string(getpid()));
   if (closes_in_child != 0 || bind(made.get(), address.get(), address.size) != 0 ||
       listen(made.get(), 8) != 0)
     return;

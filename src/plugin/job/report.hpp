@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <optional>
 #include <string>
 
 namespace pindown::job {
@@ -34,8 +35,12 @@ inline constexpr auto kCounters = std::to_array<Counter>({
     {"peak_bytes", &pindown_stats::peak_bytes},
 });
 
-// A running process answers on an abstract socket, which vanishes with it. The name ends in its pid.
-inline std::string socket_prefix() { return "pindown/" + std::to_string(geteuid()) + "/"; }
+// A running process answers on an abstract socket, which vanishes with it. The name goes on with the user's
+// id, a slash and the pid.
+inline constexpr std::string_view kSocketPrefix = "pindown/";
+inline std::string socket_prefix(uid_t user) {
+  return std::string(kSocketPrefix) + std::to_string(user) + "/";
+}
 
 struct SocketAddress {
   explicit SocketAddress(const std::string& name)
@@ -47,11 +52,13 @@ struct SocketAddress {
   socklen_t size;
 };
 
-// Anyone can reach an abstract socket, so both ends check.
-inline bool peer_is_same_user(int socket) {
+// Anyone can reach an abstract socket, or make one of any name, so both ends check.
+inline std::optional<uid_t> user_at_other_end(int socket) {
   ucred peer{};
   socklen_t size = sizeof(peer);
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? std::optional(peer.uid)
+                                                                        : std::nullopt;
 }
+inline bool may_see(uid_t viewer, uid_t owner) { return viewer == owner || viewer == 0; }
 
 }  // namespace pindown::job
