@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <array>
@@ -48,6 +49,12 @@ inline constexpr int kRemapWithoutUnmap = 4;  // MREMAP_DONTUNMAP, from Linux 5.
 inline constexpr int kPageOut = 21;           // this advice is from 5.4
 inline constexpr int kPopulateRead = 22;      // this advice and the next are from 5.14
 inline constexpr int kPopulateWrite = 23;
+
+// For behaviour that no call reveals. Distributions backport, so assume only the worse of an older kernel.
+inline bool kernel_is_before(const char* release) noexcept {
+  utsname system{};
+  return raw_syscall(SYS_uname, &system) == 0 && strverscmp(system.release, release) < 0;
+}
 
 inline bool is_error(long result) { return result < 0 && result > -4096; }
 

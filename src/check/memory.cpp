@@ -38,6 +38,12 @@ char* mapped(void* result, const char* call) {
 
 char* map_anonymous() { return mapped(mmap(nullptr, kSize, kReadWrite, kAnonymous, -1, 0), "mmap"); }
 
+char* map_huge_page() {
+  void* at = mmap(nullptr, kSize, kReadWrite, kAnonymous | MAP_HUGETLB, -1, 0);
+  if (at == MAP_FAILED) throw Unsupported("no huge page is reserved");
+  return static_cast<char*>(at);
+}
+
 char* attach_segment(char* at, int flags) {
   const int id = shmget(IPC_PRIVATE, kSize, 0600);
   must(id >= 0, "shmget");

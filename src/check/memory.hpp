@@ -19,6 +19,7 @@ void must(bool worked, const char* call);
 char* mapped(void* result, const char* call);
 
 char* map_anonymous();
+char* map_huge_page();
 char* attach_segment(char* at, int flags);
 // The first whole pages of an initialised array.
 char* initialised_data();

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <thread>
+#include <vector>
 
 #include "base/descriptor.hpp"
 #include "check/child.hpp"
@@ -36,9 +37,9 @@ void around(Trial& trial, char* at, const std::function<void()>& change) {
   trial.judge(at, kSize);
 }
 
-template <void (*change)(char* at)>
+template <void (*change)(char* at), char* (*make)() = map_anonymous>
 void on_anonymous(Trial& trial) {
-  char* at = map_anonymous();
+  char* at = make();
   around(trial, at, [at] { change(at); });
 }
 
@@ -92,6 +93,10 @@ void advise_by_pidfd(char* at) {
   must(static_cast<bool>(self), "pidfd_open");
   const iovec range{at, kSize};
   (must(call(self.get(), &range, 1, advice, 0) >= 0, "advice by pidfd"), ...);
+}
+
+void protect_and_unprotect(char* at) {
+  must(mprotect(at, kSize, PROT_READ) == 0 && mprotect(at, kSize, kReadWrite) == 0, "mprotect");
 }
 
 void attach_over(char* at) { attach_segment(at, SHM_REMAP); }
@@ -197,43 +202,54 @@ void race(Trial& trial) {
 }
 
 using enum PageChange::Traits;
-constexpr auto kChanges = std::to_array<PageChange>({
-    {"munmap", 0, on_anonymous<remove_and_refill<unmap>>},
-    {"munmap_middle", 0, on_anonymous<unmap_middle>},
-    {"munmap_raw", kRaw, on_anonymous<remove_and_refill<unmap_raw>>},
-    {"map_fixed", 0, on_anonymous<map_over>},
-    {"mremap_away", 0, on_anonymous<remove_and_refill<move_away>>},
-    {"mremap_onto", 0, on_anonymous<move_onto>},
-    {"mremap_shrink", 0, on_anonymous<shrink_by_mremap>},
-    {"mremap_dontunmap", 0, on_anonymous<move_and_leave_mapped>},
-    {"madv_dontneed", 0, on_anonymous<advise<MADV_DONTNEED>>},
-    {"madv_dontneed_raw", kRaw, on_anonymous<discard_raw>},
-    {"madv_dontneed_locked", 0, on_anonymous<advise<kDontNeedLocked>>},
-    {"madv_free", kHarmless, on_anonymous<advise<MADV_FREE, detail::kPageOut>>},
-    {"madv_guard_install", kNoEvent, on_anonymous<advise<kGuardInstall, kGuardRemove>>},
-    {"madv_remove", kFile | kByTrial, on_file<map_memfd, remove_pages>},
-    {"madv_remove_elsewhere", kFile | kByTrial, on_file<map_memfd, elsewhere<remove_pages>>},
-    {"process_madvise", 0, on_anonymous<advise_by_pidfd<MADV_DONTNEED>>},
-    {"process_madvise_guard", kNoEvent, on_anonymous<advise_by_pidfd<kGuardInstall, kGuardRemove>>},
-    {"brk_shrink", 0, shrink_heap},
-    {"free_large_block", 0, free_large_block},
-    {"shmdt", kShared, detach_segment},
-    {"shmat_remap", kNoEvent, on_anonymous<attach_over>},
-    {"hole_punch", kFile | kByTrial, on_file<map_memfd, punch_hole>},
-    {"truncate", kFile | kByTrial, on_file<map_memfd, truncate_and_regrow>},
-    {"remap_file_pages", kFile, on_file<map_tmpfs_file, remap_pages>},
-    {"sealed_memfd_truncate", kFile, on_file<map_sealed_memfd, elsewhere<truncate_and_regrow>>},
-    {"tmpfs_truncate", kFile, on_file<map_tmpfs_file, elsewhere<truncate_and_regrow>>},
-    {"tmpfs_hole_punch", kFile, on_file<map_tmpfs_file, elsewhere<punch_hole>>},
-    {"window_madv_remove", kFile, on_file<map_window, elsewhere<remove_pages>>},
-    {"hugetlbfs_truncate", kFile, on_file<map_hugetlbfs_file, elsewhere<truncate_and_regrow>>},
-    {"hugetlbfs_hole_punch", kFile, on_file<map_hugetlbfs_file, elsewhere<punch_hole>>},
-    {"local_file_truncate", kFile | kByTrial, on_file<map_local_file, elsewhere<truncate_and_regrow>>},
-    {"static_data_dontneed", kStatic, discard_data},
-    {"fork_then_write", kHarmless, on_anonymous<fork_and_stay>},
-    {"munmap_race", kRace, race<unmap>},
-    {"munmap_race_raw", kRace | kRaw, race<unmap_raw>},
-});
+
+// After these changes, an older kernel copies a pinned page at the next write.
+unsigned harmless_from(const char* release) {
+  return detail::kernel_is_before(release) ? kNoEvent : kHarmless;
+}
+
+std::vector<PageChange> catalogue() {
+  return {
+      {"munmap", 0, on_anonymous<remove_and_refill<unmap>>},
+      {"munmap_middle", 0, on_anonymous<unmap_middle>},
+      {"munmap_raw", kRaw, on_anonymous<remove_and_refill<unmap_raw>>},
+      {"map_fixed", 0, on_anonymous<map_over>},
+      {"mremap_away", 0, on_anonymous<remove_and_refill<move_away>>},
+      {"mremap_onto", 0, on_anonymous<move_onto>},
+      {"mremap_shrink", 0, on_anonymous<shrink_by_mremap>},
+      {"mremap_dontunmap", 0, on_anonymous<move_and_leave_mapped>},
+      {"madv_dontneed", 0, on_anonymous<advise<MADV_DONTNEED>>},
+      {"madv_dontneed_raw", kRaw, on_anonymous<discard_raw>},
+      {"madv_dontneed_locked", 0, on_anonymous<advise<kDontNeedLocked>>},
+      {"madv_free", kHarmless, on_anonymous<advise<MADV_FREE, detail::kPageOut>>},
+      {"madv_guard_install", kNoEvent, on_anonymous<advise<kGuardInstall, kGuardRemove>>},
+      {"madv_remove", kFile | kByTrial, on_file<map_memfd, remove_pages>},
+      {"madv_remove_elsewhere", kFile | kByTrial, on_file<map_memfd, elsewhere<remove_pages>>},
+      {"process_madvise", 0, on_anonymous<advise_by_pidfd<MADV_DONTNEED>>},
+      {"process_madvise_guard", kNoEvent, on_anonymous<advise_by_pidfd<kGuardInstall, kGuardRemove>>},
+      {"brk_shrink", 0, shrink_heap},
+      {"free_large_block", 0, free_large_block},
+      {"shmdt", kShared, detach_segment},
+      {"shmat_remap", kNoEvent, on_anonymous<attach_over>},
+      {"hole_punch", kFile | kByTrial, on_file<map_memfd, punch_hole>},
+      {"truncate", kFile | kByTrial, on_file<map_memfd, truncate_and_regrow>},
+      {"remap_file_pages", kFile, on_file<map_tmpfs_file, remap_pages>},
+      {"sealed_memfd_truncate", kFile, on_file<map_sealed_memfd, elsewhere<truncate_and_regrow>>},
+      {"tmpfs_truncate", kFile, on_file<map_tmpfs_file, elsewhere<truncate_and_regrow>>},
+      {"tmpfs_hole_punch", kFile, on_file<map_tmpfs_file, elsewhere<punch_hole>>},
+      {"window_madv_remove", kFile, on_file<map_window, elsewhere<remove_pages>>},
+      {"hugetlbfs_truncate", kFile, on_file<map_hugetlbfs_file, elsewhere<truncate_and_regrow>>},
+      {"hugetlbfs_hole_punch", kFile, on_file<map_hugetlbfs_file, elsewhere<punch_hole>>},
+      {"local_file_truncate", kFile | kByTrial, on_file<map_local_file, elsewhere<truncate_and_regrow>>},
+      {"static_data_dontneed", kStatic, discard_data},
+      {"mprotect_then_write", harmless_from("5.19"), on_anonymous<protect_and_unprotect>},
+      {"fork_then_write", harmless_from("5.9"), on_anonymous<fork_and_stay>},
+      {"hugetlb_fork_then_write", harmless_from("5.12") | kByTrial,
+       on_anonymous<fork_and_stay, map_huge_page>},
+      {"munmap_race", kRace, race<unmap>},
+      {"munmap_race_raw", kRace | kRaw, race<unmap_raw>},
+  };
+}
 
 }  // namespace
 
@@ -251,6 +267,9 @@ bool PageChange::may_go_unseen_by(pindown_monitor_kind monitor) const {
   }
 }
 
-std::span<const PageChange> page_changes() { return kChanges; }
+std::span<const PageChange> page_changes() {
+  static const std::vector<PageChange> changes = catalogue();
+  return changes;
+}
 
 }  // namespace pindown::check

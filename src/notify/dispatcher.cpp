@@ -299,6 +299,12 @@ void Dispatcher::before_flags_change(Range range) noexcept {
   if (const Lock lock = lock_for_hook()) keep_joined(range);
 }
 
+void Dispatcher::after_write_protection(Range range) noexcept {
+  const Lock lock = lock_for_hook();
+  if (!lock) return post({range, Effect::discard});
+  deliver({range, Effect::discard});
+}
+
 // From now a discard keeps its watch, and waits for the reader. Those that have lifted one get a moment to
 // end.
 void Dispatcher::before_fork() noexcept {

@@ -70,6 +70,9 @@ class Dispatcher {
   Range segment_at(uintptr_t address) noexcept;
   // Before a call changes the protection of mappings, or another of their flags.
   void before_flags_change(Range range) noexcept;
+  // For a kernel that will copy these pages at their next write, even if they are pinned.
+  void after_write_protection(Range range) noexcept;
+
   // A child could never join the parts of a mapping that we have split.
   void before_fork() noexcept;
   void after_fork_in_parent() noexcept { --forks_; }

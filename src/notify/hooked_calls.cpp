@@ -19,6 +19,9 @@ constexpr size_t kSmallestHugePage = size_t{2} << 20;
 constexpr size_t kSmallestHugePage = size_t{64} << 10;
 #endif
 
+// Any mprotect leaves private pages write-protected. Before Linux 5.19, the next write copies a pinned one.
+const bool mprotect_replaces_pages = kernel_is_before("5.19");
+
 std::atomic<Dispatcher*> listener;
 
 Dispatcher* current_listener() {
@@ -108,14 +111,21 @@ bool maps_huge_pages(uintptr_t flags, uintptr_t file) {
   return raw_syscall(SYS_fstatfs, file, &system) == 0 && system.f_type == HUGETLBFS_MAGIC;
 }
 
+// The advice came with Linux 5.14. If it runs out of memory it gives up, as MAP_POPULATE does.
+void populate(Range pages) {
+  const long result = raw_syscall(SYS_madvise, pages.begin, pages.size(), kPopulateWrite);
+  if (result == 0 || raw_syscall(SYS_madvise, 0, 0, kPopulateWrite) == 0) return;
+  for (uintptr_t page = pages.begin; page < pages.end; page += page_size())
+    __atomic_fetch_add(reinterpret_cast<volatile char*>(page), 0, __ATOMIC_RELAXED);
+}
+
 long observe_mmap(Dispatcher& dispatcher, SystemCall call, Proceed* proceed) {
   const auto [address, length, protection, flags, file, offset] = call.arguments;
   // A mapping that has pages can no longer join its neighbour, so it gets them a moment later.
   constexpr uintptr_t kHow =
       MAP_TYPE | MAP_ANONYMOUS | MAP_POPULATE | MAP_NONBLOCK | MAP_LOCKED | MAP_HUGETLB;
-  const bool populate_later = (flags & kHow) == (MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE) &&
-                              (protection & PROT_WRITE) != 0 &&
-                              raw_syscall(SYS_madvise, 0, 0, kPopulateWrite) == 0;
+  const bool populate_later =
+      (flags & kHow) == (MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE) && (protection & PROT_WRITE) != 0;
   if (populate_later) call.arguments[3] &= ~uintptr_t{MAP_POPULATE};
 
   const bool replaces = (flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED;
@@ -127,7 +137,7 @@ long observe_mmap(Dispatcher& dispatcher, SystemCall call, Proceed* proceed) {
   after_map(dispatcher, result, length, result % kSmallestHugePage == 0 && maps_huge_pages(flags, file),
             shares_a_file ? static_cast<int>(file) : -1);
   once_for_all_steps.reset();
-  if (populate_later && !is_error(result)) raw_syscall(SYS_madvise, result, length, kPopulateWrite);
+  if (populate_later && !is_error(result)) populate(pages_of(result, length));
   return result;
 }
 
@@ -152,6 +162,17 @@ long observe_madvise(Dispatcher& dispatcher, const SystemCall& call, Proceed* pr
   const Announcement discarded(dispatcher,
                                {pages_meant(address, length, page_size_at(address)), Effect::discard});
   return proceed(call);
+}
+
+// Even a call that fails may have changed a part of its range.
+long observe_mprotect(Dispatcher& dispatcher, const SystemCall& call, Proceed* proceed) {
+  const long result = change_flags(dispatcher, call, proceed);
+  Range pages = pages_meant(call.arguments[0], call.arguments[1]);
+  if (!mprotect_replaces_pages || pages.empty()) return result;
+  if ((call.arguments[2] & PROT_GROWSDOWN) != 0) pages.begin = 0;
+  const BlockedSignals blocked;
+  dispatcher.after_write_protection(pages);
+  return result;
 }
 
 // Only this process can be given advice that discards.
@@ -248,7 +269,7 @@ long observe(SystemCall call, Proceed* proceed) {
     case SYS_remap_file_pages:
       return observe_remap_file_pages(*dispatcher, call, proceed);
     case SYS_mprotect:
-      return change_flags(*dispatcher, call, proceed);
+      return observe_mprotect(*dispatcher, call, proceed);
     case SYS_ioctl:
       return observe_ioctl(*dispatcher, call, proceed);
     default:

@@ -8,6 +8,9 @@
 namespace pindown::detail {
 namespace {
 
+// The child gets copies of pinned pages from Linux 5.9, and of pinned hugetlb pages from 5.12.
+const bool fork_shares_pinned_pages = kernel_is_before("5.12");
+
 std::mutex start_mutex;
 std::atomic<ProcessEvents*> current = nullptr;
 constinit thread_local ProcessEvents* forking [[gnu::tls_model("initial-exec")]] = nullptr;
@@ -31,7 +34,11 @@ void ProcessEvents::before_fork() {
 }
 
 void ProcessEvents::after_fork_in_parent() {
-  if (forking != nullptr) forking->dispatcher_.after_fork_in_parent();
+  if (forking == nullptr) return;
+  forking->dispatcher_.after_fork_in_parent();
+  if (!fork_shares_pinned_pages) return;
+  const BlockedSignals blocked;
+  forking->dispatcher_.after_write_protection(kAllAddresses);
 }
 
 void ProcessEvents::after_fork_in_child() {

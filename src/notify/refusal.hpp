@@ -25,7 +25,7 @@ inline constexpr Refusal kSilentFileSystem{
 inline constexpr Refusal kNoInotify{
     EOPNOTSUPP, "the range is a file's, and there is no inotify instance or watch to spare"};
 inline constexpr Refusal kWrongKind{
-    EOPNOTSUPP, "the range is a shared or file mapping of a kind that this kernel will not watch"};
+    EOPNOTSUPP, "the range is a shared, file or hugetlb mapping of a kind that this kernel will not watch"};
 inline constexpr Refusal kChanging{EAGAIN, "the range was changing at that moment"};
 inline constexpr Refusal kUnwatchable{EBUSY, "another userfaultfd owns the range"};
 inline constexpr Refusal kTooManyWatches{ENOSPC, "the process is near its limit of mappings"};

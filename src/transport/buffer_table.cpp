@@ -1,7 +1,6 @@
 #include "transport/buffer_table.hpp"
 
 #include <sys/mman.h>
-#include <sys/utsname.h>
 
 #include <atomic>
 #include <cstring>
@@ -14,11 +13,6 @@ namespace pindown::detail {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-bool kernel_is_before(const char* release) {
-  utsname system{};
-  return uname(&system) == 0 && strverscmp(system.release, release) < 0;
-}
 
 // Before Linux 6.4 a buffer stays charged to RLIMIT_MEMLOCK for a second after its removal, from any ring.
 const bool unpins_take_a_second = kernel_is_before("6.4");

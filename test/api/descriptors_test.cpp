@@ -64,7 +64,7 @@ TEST_P(Descriptors, TakenOnesAreNeitherUsedNorClosed) {
 TEST_P(Descriptors, ChangeRightAfterTheCloseIsSeen) {
   in_child([] {
     keep_to_one_processor();
-    loopback::UringChannel channel;
+    RealPins channel;
     const int first = lowest_free_descriptor();
     Cache cache(channel.backend(), {GetParam()});
     const Pages pages(1);

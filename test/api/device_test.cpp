@@ -112,7 +112,7 @@ TEST_F(Module, ProtectionChangesAndForkEmptyNoCache) {
   in_child([] {});
   std::ofstream("/proc/self/clear_refs") << "4";  // soft-dirty tracking
   EXPECT_TRUE(sends_fresh(cache, *channel, pages.all()));
-  EXPECT_EQ(cache.stats().pins, 1U);
+  EXPECT_EQ(cache.stats().pins, kernel_is_before("5.19") ? 2U : 1U) << "an older kernel copies the page";
 }
 
 TEST_F(Module, PlacedCounterSurvivesAForkAndReportsItsUnmapping) {

@@ -29,7 +29,7 @@ class Differential : public testing::TestWithParam<Scene> {
     const std::span steps(reinterpret_cast<Step*>(shared.at()), sequence.size());
     in_child([&] {
       if (!GetParam().mapping_queries) forbid_mapping_queries();
-      loopback::UringChannel channel;
+      RealPins channel;
       std::optional<Cache> cache;
       if (cached) cache.emplace(channel.backend(), Options{.max_regions = 8 * threads});
       std::latch started(1);  // starting a thread may move the break

@@ -19,7 +19,7 @@ TEST_F(Fork, ChildInheritsNoRegistrationAndCanStartAfresh) {
     pindown_region* region = nullptr;
     EXPECT_TRUE(refused(pindown_acquire(cache.get(), pages.at(), 1, 0, &region), ECHILD, "parent"));
     held.reset();
-    loopback::UringChannel own_channel;
+    RealPins own_channel;
     Cache own(own_channel.backend());
     EXPECT_TRUE(sends_fresh(own, own_channel, pages.all()));
     EXPECT_TRUE(hits(own, pages.all()));

@@ -30,8 +30,9 @@ TEST_P(Freshness, NextAcquireIsFresh) {
   bool kept = by_module || (monitor != PINDOWN_MONITOR_NONE && !change.is(PageChange::kShared) &&
                             !(no_hooks && change.is(PageChange::kFile)));
   // SharedFiles has tests of what decides these.
-  if (kept && !by_module && change.is(no_hooks ? PageChange::kStatic : PageChange::kByTrial))
-    kept = outcome.hit_before;
+  const bool by_kernel = change.is(no_hooks ? PageChange::kStatic : PageChange::kByTrial) ||
+                         (change.is(PageChange::kFile) && kernel_is_before("5.19"));
+  if (kept && !by_module && by_kernel) kept = outcome.hit_before;
   EXPECT_EQ(outcome.hit_before, kept);
   if (change.may_go_unseen_by(by_module ? PINDOWN_MONITOR_MODULE : monitor)) {
     if (monitor == PINDOWN_MONITOR_AUTO)

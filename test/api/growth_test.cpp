@@ -97,7 +97,7 @@ using OwnUserfaultfd = WithRealPins;
 
 TEST_F(OwnUserfaultfd, GetsTheMemoryThatItAsksFor) {
   const Pages pages(8);
-  const auto own = static_cast<int>(syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY));
+  const int own = open_userfaultfd();
   uffdio_api api{UFFD_API, 0, 0};
   ASSERT_EQ(ioctl(own, UFFDIO_API, &api), 0);
   ASSERT_TRUE(fresh(pages.span(0)));

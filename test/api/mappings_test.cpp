@@ -35,8 +35,13 @@ TEST_F(Memory, UnalignedPieceOfAHugetlbMappingIsCovered) {
   if (huge == MAP_FAILED) GTEST_SKIP() << "no huge page is reserved here; the guest has some";
   const std::span piece(static_cast<char*>(huge) + 12'345, 4096);
   EXPECT_TRUE(fresh(piece));
-  EXPECT_TRUE(hits(cache, piece));
-  ASSERT_EQ(madvise(huge, kHuge, MADV_DONTNEED), 0);
+  if (kernel_is_before("5.19")) {  // it can neither watch such a mapping by userfaultfd, nor discard it
+    EXPECT_EQ(hits(cache, piece), have_module());
+    ASSERT_EQ(mmap(huge, kHuge, kReadWrite, kAnonymous | MAP_HUGETLB | MAP_FIXED, -1, 0), huge);
+  } else {
+    EXPECT_TRUE(hits(cache, piece));
+    ASSERT_EQ(madvise(huge, kHuge, MADV_DONTNEED), 0);
+  }
   EXPECT_TRUE(fresh(piece));
   EXPECT_EQ(munmap(huge, kHuge), 0);
 }
@@ -69,7 +74,7 @@ TEST_F(Memory, ProgramCanGrowAMappingOfWhichAPieceIsCached) {
 
 TEST_F(Memory, TwoCachesOnOneBufferBothHearOfAChange) {
   const Pages pages(4);
-  loopback::UringChannel other_channel;
+  RealPins other_channel;
   std::optional<Cache> other(other_channel.backend());
   for (int round = 0; round < 2; ++round) {
     EXPECT_TRUE(fresh(pages.all()));
@@ -117,7 +122,7 @@ TEST_F(Watches, InitialisedDataOfALoadedObjectIsKept) {
 TEST_F(Watches, RangeThatAnotherUserfaultfdOwnsIsNotKept) {
   Cache hybrid(mock.backend(), {PINDOWN_MONITOR_HYBRID});
   const Pages pages(4);
-  const auto foreign = static_cast<int>(syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY));
+  const int foreign = open_userfaultfd();
   uffdio_api api{UFFD_API, 0, 0};
   uffdio_register range{{reinterpret_cast<uintptr_t>(pages.at()), 4 * kPage}, UFFDIO_REGISTER_MODE_WP, 0};
   ASSERT_EQ(ioctl(foreign, UFFDIO_API, &api) | ioctl(foreign, UFFDIO_REGISTER, &range), 0);

@@ -8,7 +8,7 @@ namespace {
 
 // Makes two caches, and returns their monitor's name.
 std::string works_with_default_monitor() {
-  loopback::UringChannel channel;
+  RealPins channel;
   const Cache first(channel.backend());
   Cache cache(channel.backend());
   const Pages pages(2);

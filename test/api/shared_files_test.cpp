@@ -41,7 +41,7 @@ class SharedFiles : public testing::Test {
 };
 
 TEST_F(SharedFiles, EveryChangeByAnotherProcessIsSeenByTheVeryNextAcquire) {
-  loopback::UringChannel channel;
+  RealPins channel;
   Cache real(channel.backend(), {PINDOWN_MONITOR_HYBRID});
   const MappedFile mapping = check::map_tmpfs_file();
   const Pages shared(1, kReadWrite, MAP_SHARED | MAP_ANONYMOUS);

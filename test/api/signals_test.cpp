@@ -152,7 +152,7 @@ TEST_F(Signals, HandlerMayUnmapInTheMiddleOfAMiss) {
 TEST_F(Signals, LimitsThatAreLoweredLaterHangNothing) {
   if (SANITIZED) GTEST_SKIP() << "a sanitizer needs descriptors and addresses of its own";
   in_child([] {
-    loopback::UringChannel channel;
+    RealPins channel;
     Cache real(channel.backend(), {.flags = PINDOWN_PROGRESS_THREAD});
     const Pages pages(2);
     ASSERT_TRUE(sends_fresh(real, channel, pages.all()));

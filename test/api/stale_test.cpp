@@ -10,7 +10,7 @@ TEST(Stale, NotWhenThereIsNoMemoryToRecordASplitWatch) {
   if (SANITIZED) GTEST_SKIP() << "a sanitizer needs addresses of its own";
   in_child([] {
     constexpr size_t kHoles = 8000;
-    loopback::UringChannel channel;
+    RealPins channel;
     Cache cache(channel.backend(), {PINDOWN_MONITOR_HYBRID});
     const Pages pool(2 * kHoles + 2);
     ASSERT_TRUE(sends_fresh(cache, channel, pool.span(0)));
@@ -44,7 +44,7 @@ class HugetlbRounding : public testing::TestWithParam<std::string> {
 
 TEST_P(HugetlbRounding, HooksAloneSeeAllThatIsReplaced) {
   if (const char* reason = why_not(PINDOWN_MONITOR_HOOKS)) GTEST_SKIP() << reason;
-  loopback::UringChannel channel;
+  RealPins channel;
   Cache cache(channel.backend(), {PINDOWN_MONITOR_HOOKS});
   const Pages pages(2 * kHuge / kPage);
   char* huge = pages.at() + (-reinterpret_cast<uintptr_t>(pages.at()) & (kHuge - 1));
@@ -64,7 +64,7 @@ TEST(Stale, NotAfterAPinDuringAnotherThreadsRawDiscard) {
   for (const pindown_monitor_kind monitor : {PINDOWN_MONITOR_HYBRID, PINDOWN_MONITOR_STRICT}) {
     in_child([&] {
       keep_to_one_processor();
-      loopback::UringChannel channel;
+      RealPins channel;
       Cache cache(channel.backend(), {monitor});
       const int fd = cache.fd();
       const Pages pool(4);

@@ -92,7 +92,7 @@ TEST_F(Threads, HeldRegionIsNeverUnpinnedUnderAHit) {
 // In a child, where no earlier test can have made the monitor strict.
 TEST_F(Threads, DefaultMonitorHitsOnTheFastPathWhileOtherThreadsChangeMemoryAndExit) {
   in_child([] {
-    loopback::UringChannel channel;
+    RealPins channel;
     Cache real(channel.backend());
     const Pages steady(2);
     const Pages changing(2);

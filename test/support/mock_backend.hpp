@@ -92,7 +92,7 @@ class WithRealPins : public testing::Test {
  protected:
   testing::AssertionResult fresh(std::span<char> bytes) { return sends_fresh(cache, channel, bytes); }
 
-  loopback::UringChannel channel;
+  RealPins channel;
   Cache cache{channel.backend()};
 };
 

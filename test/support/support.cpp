@@ -1,5 +1,6 @@
 #include "support/support.hpp"
 
+#include <linux/userfaultfd.h>
 #include <poll.h>
 #include <seccomp.h>
 #include <sys/prctl.h>
@@ -157,6 +158,10 @@ void run_last(pid_t thread) {
 void allow_addresses(size_t more) {
   const rlimit limit{status_bytes("VmSize") + more, RLIM_INFINITY};
   EXPECT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
+}
+
+int open_userfaultfd() {
+  return static_cast<int>(syscall(SYS_userfaultfd, kernel_is_before("5.11") ? 0 : UFFD_USER_MODE_ONLY));
 }
 
 bool kernel_watches(const void* address) {

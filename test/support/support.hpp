@@ -10,10 +10,11 @@
 #include <thread>
 
 #include "base/system.hpp"
-#include "loopback/loopback.hpp"
+#include "support/real_pins.hpp"
 
 namespace pindown::test {
 
+using detail::kernel_is_before;
 using detail::raw_syscall;  // no hook sees it
 
 inline const size_t kPage = getpagesize();
@@ -79,6 +80,8 @@ void run_last(pid_t thread);
 // Lets the process map only this many more bytes.
 void allow_addresses(size_t more);
 
+// One of the program's own.
+int open_userfaultfd();
 // Whether a userfaultfd watches the mapping at this address.
 bool kernel_watches(const void* address);
 // The number of mappings that overlap these bytes, or of all.

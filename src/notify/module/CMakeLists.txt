@@ -10,13 +10,15 @@ if(PINDOWN_KERNEL_HEADERS)
   set(newest ${PINDOWN_KERNEL_HEADERS})
 endif()
 
+set(folder ${PROJECT_BINARY_DIR}/module)
+add_custom_target(module_sources
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${sources} ${folder}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} VERBATIM)
 if(newest)
-  set(folder ${PROJECT_BINARY_DIR}/module)
-  add_custom_target(module
-    COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
-    COMMAND ${CMAKE_COMMAND} -E copy_if_different ${sources} ${folder}
-    COMMAND make -s -C ${newest} M=${folder} modules
-    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} COMMENT "Building module/pindown.ko for ${newest}" VERBATIM)
+  add_custom_target(module COMMAND make -s -C ${newest} M=${folder} modules
+    COMMENT "Building module/pindown.ko for ${newest}" VERBATIM)
+  add_dependencies(module module_sources)
 else()
   add_custom_target(module
     COMMAND ${CMAKE_COMMAND} -E echo "No kernel headers: install them or set PINDOWN_KERNEL_HEADERS, then run cmake again"
