@@ -37,7 +37,11 @@ optional_backend(verbs libibverbs>=1.13 "the verbs backend, the command and the 
 set(with_tools FALSE)
 if(PROJECT_IS_TOP_LEVEL AND verbs_FOUND)
   set(with_tools TRUE)
-  find_package(CLI11 2.1 CONFIG REQUIRED)
-  find_package(nlohmann_json 3.9 CONFIG REQUIRED)
+  find_package(CLI11 2.1 CONFIG QUIET)
+  find_package(nlohmann_json 3.6 CONFIG QUIET)
+  if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND)
+    message(FATAL_ERROR "The pindown command needs the headers of CLI11 2.1 and of nlohmann/json 3.6, or later. "
+      "Install them, or add their place to CMAKE_PREFIX_PATH. docs/install.md shows how to get them without root.")
+  endif()
   include(cmake/Stacks.cmake)
 endif()

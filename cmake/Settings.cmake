@@ -3,6 +3,11 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "The kind of build" FORCE)
 endif()
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
+  message(FATAL_ERROR "pindown needs GCC 11 or later, and this is ${CMAKE_CXX_COMPILER_VERSION}. "
+    "Set CC and CXX to a newer one, and use an empty build folder.")
+endif()
+
 set(PINDOWN_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 
 set(CMAKE_CXX_STANDARD 20)

@@ -3,15 +3,13 @@
 
 #include <cstdint>
 #include <cstdio>
-#include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/json.hpp"
 
 namespace pindown::tool {
-
-using Json = nlohmann::ordered_json;
 
 // A report's first fields, which name its format and that format's version.
 Json new_report(const std::string& command);

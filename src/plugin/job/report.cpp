@@ -8,11 +8,11 @@
 #include <filesystem>
 #include <fstream>
 #include <mutex>
-#include <nlohmann/json.hpp>
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/exit_watch.hpp"
+#include "base/json.hpp"
 #include "base/thread.hpp"
 #include "plugin/job/place.hpp"
 #include "plugin/job/record.hpp"
@@ -21,7 +21,6 @@ namespace pindown::job {
 namespace {
 
 using detail::Descriptor;
-using Json = nlohmann::ordered_json;
 
 std::atomic<pid_t> joined;
 Descriptor& listener = *new Descriptor;  // never destroyed, as its thread runs on during exit

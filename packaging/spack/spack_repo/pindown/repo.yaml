@@ -1,0 +1,3 @@
+repo:
+  namespace: pindown
+  api: v2.0
