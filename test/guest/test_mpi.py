@@ -14,6 +14,7 @@ os.environ.update(UCX_TLS="rc_verbs,ud_verbs", UCX_NET_DEVICES="rxe0:1", UCX_RND
 UCX_PML = mca(pml="ucx", osc="ucx,sm", pml_ucx_tls="any", pml_ucx_devices="any")
 OVER_UCX = [*UCX_PML, *mca(btl="self"), "-x", f"LD_PRELOAD={PROGRAMS}/libcount_registrations.so"]
 OVER_UCT = mca(pml="ob1", osc="rdma", btl="self,uct", btl_uct_memory_domains="rxe0")
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 STALENESS = PROGRAMS / "mpi_staleness"
 
 
@@ -40,7 +41,11 @@ class Fresh(OverRdma):
         scenes = [*SCENES, "read_only", "many"]
         done, ranks = self.mpi(OVER_UCX, STALENESS, *scenes, env={**self.ucx(), "PINDOWN_MAX_REGIONS": 12})
         self.assert_fresh_and_cached(done, ranks, scenes)
-        self.assertTrue(all(rank["evictions"] > 0 for rank in ranks))
+        # Before Linux 5.13, verbs need ibv_fork_init. UCX then keeps its own cache, to which our budget does not apply.
+        way = "plugin" if KERNEL >= (5, 13) else "guard"
+        for rank in ranks:
+            self.assertEqual([stack["way"] for stack in rank["stacks"] if "UCX" in stack["name"]], [way])
+            self.assertEqual(rank["evictions"] > 0, way == "plugin")
         self.assertLess(self.registrations(done), ranks[0]["hits"] + ranks[0]["misses"])
 
 

@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 import unittest
+from ctypes.util import find_library
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -61,6 +62,7 @@ def mca(**parameters):
     return [word for name, value in parameters.items() for word in ("--mca", name, value)]
 
 
+ALLOCATORS = [find_library(name) for name in ("jemalloc", "tcmalloc_minimal", "mimalloc")]
 SCENES = ["discard", "free", "munmap", "windows", "collectives", "children", "threads"]
 OVER_OFI = ["-x", "FI_PROVIDER=net", "-x", "FI_NET_IFACE=lo"] + mca(
     pml="ob1", osc="rdma", btl="self,ofi", btl_ofi_mode=2, opal_common_ofi_provider_include="net")

@@ -2,7 +2,7 @@
 import itertools
 import json
 
-from common import BUILD, CONDA, OVER_OFI, PINDOWN, PROGRAMS, RUNS, SCENES, Case
+from common import ALLOCATORS, BUILD, CONDA, OVER_OFI, PINDOWN, PROGRAMS, RUNS, SCENES, Case
 
 ALONE = {"PINDOWN_UCX_SELF": "yes", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self", "UCX_TLS": "self",
          "OMPI_MCA_ess_singleton_isolated": "1"}
@@ -129,7 +129,7 @@ class Plugins(Case):
                 self.assertEqual(done.stdout, "Request canceled\n")
 
     def test_open_mpi_over_ofi_under_each_allocator(self):
-        for allocator in ("", "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"):
+        for allocator in ("", *ALLOCATORS):
             with self.subTest(allocator):
                 flags = [*OVER_OFI, "-x", f"LD_PRELOAD={allocator}"]
                 self.assert_fresh_and_cached(*self.mpi(flags, PROGRAMS / "mpi_staleness", *SCENES), SCENES)

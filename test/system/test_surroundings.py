@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 
-from common import BUILD, OVER_OFI, PINDOWN, PROGRAMS, ROOT, SCENES, Case
+from common import ALLOCATORS, BUILD, OVER_OFI, PINDOWN, PROGRAMS, ROOT, SCENES, Case
 
 
 class Surroundings(Case):
@@ -18,10 +18,10 @@ class Surroundings(Case):
         self.assertEqual(("PASSED  ] 1 test" in done.stdout, done.stderr), (True, ""))
 
     def test_fresh_and_fast_under_each_allocator(self):
-        for allocator in ("libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"):
+        for allocator in ALLOCATORS:
             with self.subTest(allocator):
                 purge_at_once = {"MALLOC_CONF": "dirty_decay_ms:0", "MIMALLOC_DECOMMIT_DELAY": 0,
-                                 "TCMALLOC_AGGRESSIVE_DECOMMIT": 1}
+                                 "MIMALLOC_PURGE_DELAY": 0, "TCMALLOC_AGGRESSIVE_DECOMMIT": 1}
                 self.assert_fresh(LD_PRELOAD=allocator, **purge_at_once)
                 self.assert_hits_need_no_probe(LD_PRELOAD=allocator, **purge_at_once)
                 done = self.call(PROGRAMS / "api_tests", "--gtest_filter=Threads.*:Fork.*",
