@@ -121,7 +121,7 @@ void pindown_job_join() try {
 void pindown_job_write_stats(bool regardless) try {
   const char* folder = secure_getenv("PINDOWN_STATS");
   if (folder == nullptr || *folder == '\0') return;
-  const Json json = report();
+  const pindown::Json json = report();
   if (!regardless && joined != getpid() && json["misses"] == 0) return;
   static std::mutex writing;
   const std::lock_guard locked(writing);
