@@ -18,14 +18,16 @@ void set_up(const benchmark::State& state) {
 }
 void tear_down(const benchmark::State& /*state*/) { shared_field.reset(); }
 
-void hit(benchmark::State& state) {
+[[gnu::always_inline]] inline auto random_hits(const benchmark::State& state) {
   const Peer::Ref peer = shared_field->peer.ref();
   char* const base = shared_field->memory.data();
   const size_t count = shared_field->count;
-  measure(
-      state, [ =, random = Random(state.thread_index() + 1) ]() mutable
-      __attribute__((always_inline)) { use(peer, base + pick(count, random), kRequest); });
+  return [ =, random = Random(state.thread_index() + 1) ]() mutable __attribute__((always_inline)) {
+    use(peer, base + pick(count, random), kRequest);
+  };
 }
+
+void hit(benchmark::State& state) { measure(state, random_hits(state)); }
 BENCHMARK(hit)->Setup(set_up)->Teardown(tear_down)->UseRealTime()->Apply(
     regions_up_to_limit<1, 1'000, 10'000, 100'000, 1'000'000>);
 BENCHMARK(hit)->Setup(set_up)->Teardown(tear_down)->UseRealTime()->Threads(2)->Apply(
@@ -51,12 +53,14 @@ void hit_tail(benchmark::State& state) {
 BENCHMARK(hit_tail)->Setup(set_up)->Teardown(tear_down)->Iterations(500'000)->Apply(
     regions_up_to_limit<1'000, 100'000>);
 
-// Another thread maps and unmaps memory that the cache does not hold.
+// Another thread maps and unmaps memory that the cache does not hold. Instructions are not counted: a step
+// at a time, UCX would never catch up with the unmaps.
 void hit_beside_unmaps(benchmark::State& state) {
   const std::jthread unmapper([](const std::stop_token& stop) {
     while (!stop.stop_requested()) const Memory unrelated(64 * kKiB, 0);
   });
-  hit(state);
+  auto next_hit = random_hits(state);
+  for (auto _ : state) next_hit();
 }
 BENCHMARK(hit_beside_unmaps)->Setup(set_up)->Teardown(tear_down)->UseRealTime()->Arg(1'000);
 
