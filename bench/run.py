@@ -71,8 +71,10 @@ def why_missing(peer: Peer) -> str:
 
 
 def processor() -> str:
-    found = re.search(r"^Model name:\s*(.*)", subprocess.check_output("lscpu", text=True, env={"LC_ALL": "C"}), re.M)
-    return found[1] if found else platform.machine()
+    """With its family and model, since a virtual machine may have a name as vague as "AMD EPYC"."""
+    lines = subprocess.check_output("lscpu", text=True, env={"LC_ALL": "C"})
+    facts = dict(re.findall(r"^(Model name|CPU family|Model):\s*(.*)", lines, re.M))
+    return ", ".join([facts.pop("Model name", platform.machine()), *(" ".join(fact) for fact in facts.items())])
 
 
 def run_once(peer: Peer, pattern: str, samples: report.Samples, count_instructions: bool) -> None:
