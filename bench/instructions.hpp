@@ -28,6 +28,7 @@ void count_instructions([[maybe_unused]] benchmark::State& state, [[maybe_unused
       sigaction(SIGTRAP, &on_step, nullptr) != 0)
     return;
   // The stack pointer first leaves the 128 bytes that the function may be using below it.
+  work();  // a thread that the work starts must start here, since libc blocks every signal to do that
   steps = 0;
   asm volatile(
       "lea -128(%%rsp), %%rsp; pushfq; orq %0, (%%rsp); popfq; lea 128(%%rsp), %%rsp" ::"i"(kTrapFlag)
