@@ -1,6 +1,7 @@
 // The entry points of <pindown/uring.h>, and the backend's callbacks.
 #include <pindown/uring.h>
 
+#include "base/no_cancellation.hpp"
 #include "base/sized_struct.hpp"
 #include "transport/buffer_table.hpp"
 #include "transport/built_in.hpp"
@@ -65,7 +66,10 @@ int pindown_uring_create(io_uring* ring, unsigned slots, pindown_uring** uring) 
   });
 }
 
-void pindown_uring_destroy(pindown_uring* uring) { delete uring; }
+void pindown_uring_destroy(pindown_uring* uring) {
+  const NoCancellation uncancellable;
+  delete uring;
+}
 
 io_uring* pindown_uring_ring(pindown_uring* uring) { return uring != nullptr ? uring->ring() : nullptr; }
 

@@ -24,6 +24,23 @@ TEST(Uring, UsesTheCallersRingAndEvictsWhenItsSlotsRunOut) {
   io_uring_queue_exit(&ring);
 }
 
+TEST(Uring, DestroyIsNoCancellationPoint) {
+  if (SANITIZED) GTEST_SKIP() << "sanitizers do not follow a cancellation's unwinding";
+  int reached = 0;
+  std::jthread([&] {
+    pthread_cancel(pthread_self());
+    {
+      Uring ring;
+      const Pages pages(1);
+      Cache(ring).acquire(pages.all(), kWrite).reset();
+    }
+    ++reached;
+    pthread_testcancel();
+    ++reached;
+  }).join();
+  EXPECT_EQ(reached, 1);
+}
+
 TEST(Uring, RingThatServesOneThreadSaysSoAndLosesNoPin) {
   in_child([] {
     constexpr size_t kLimit = 4 << 20;
