@@ -237,12 +237,10 @@ void Dispatcher::end_call(InFlight::Ticket ticket, const Change& change, bool st
 
 // Files are slow to watch again, and a promise would end with the watch.
 void Dispatcher::consider_leaving_unwatched(Range discarded) noexcept {
-  bool watched = false;
   for (const EventQueue& queue : queues_) {
     if (queue.lasting.overlaps(discarded)) return;
-    watched = watched || (queue.needs_watches() && queue.watched.contains(discarded));
   }
-  if (!watched || !purged_.has_room_for(discarded) ||
+  if (!has_watch_in(discarded) || !purged_.has_room_for(discarded) ||
       !mappings_.anonymous_mapping(discarded).contains(discarded) ||
       !can_be_split_and_joined(discarded.begin) || !purged_.add(discarded))
     return;
@@ -324,10 +322,12 @@ void Dispatcher::keep_joined(Range range) noexcept {
 }
 
 void Dispatcher::forget_rejoined() noexcept {
-  purged_.forget_if([this](Range piece) {
-    return std::ranges::any_of(sources_,
-                               [&](const EventSource* source) { return source->has_watch_in(piece); });
-  });
+  purged_.forget_if([this](Range piece) { return has_watch_in(piece); });
+}
+
+bool Dispatcher::has_watch_in(Range range) const noexcept {
+  return std::ranges::any_of(sources_,
+                             [&](const EventSource* source) { return source->has_watch_in(range); });
 }
 
 void Dispatcher::post(const Change& change) noexcept {

@@ -130,6 +130,7 @@ class Dispatcher {
   void drop_watch(EventQueue& queue, Range piece, size_t largest) noexcept;
   void consider_leaving_unwatched(Range discarded) noexcept;
   void forget_rejoined() noexcept;
+  [[nodiscard]] bool has_watch_in(Range range) const noexcept;
   void watch_again(EventQueue& queue, Range discarded) noexcept;
   void keep_joined(Range range) noexcept;
 

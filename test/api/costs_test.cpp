@@ -131,6 +131,15 @@ TEST_F(Purges, OftenDiscardedPartsStayUnwatchedAndTheBufferStillHits) {
   EXPECT_FALSE(hits(cache, arena.span(kBuffer)));
 }
 
+TEST_F(Purges, NeighbourThatIsWatchedOnlyToStayJoinedIsNoDifferent) {
+  arena.unmap_and_refill(0, kBuffer - 1);
+  ASSERT_TRUE(kernel_watches(arena.at(0)));
+  purge(1);
+  EXPECT_FALSE(kernel_watches(arena.at(0)));
+  EXPECT_TRUE(hits(cache, arena.span(kBuffer)));
+  in_child([&] { EXPECT_EQ(count_mappings(arena.all()), 1U); });
+}
+
 TEST_F(Purges, BufferInAPurgedPartIsWatchedAgain) {
   purge(1);
   ASSERT_TRUE(kept(arena.span(7)));
