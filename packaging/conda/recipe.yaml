@@ -28,7 +28,7 @@ requirements:
     - cli11
     - nlohmann_json
     - ucx
-    - if: with_libfabric
+    - if: libfabric_plugin == "built"
       then: libfabric-devel
   # A plugin is loaded only into a job that already has its stack, in whatever version.
   ignore_run_exports:
