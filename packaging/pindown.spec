@@ -88,12 +88,12 @@ rm -r %{buildroot}%{_datadir}/doc/libpindown0
 %post -n libpindown -p /sbin/ldconfig
 %postun -n libpindown -p /sbin/ldconfig
 
-# A node without kernel headers still gets the package, and DKMS says why it built nothing.
 %post dkms
+# A node without kernel headers still gets the package, and DKMS says why it built nothing.
 dkms install pindown/%{version} || :
 
-# If only the release is upgraded, the new package goes on using this version of the module.
 %preun dkms
+# If only the release is upgraded, the new package goes on using this version of the module.
 if [ "$1" = 0 ] || [ "$(ls -d %{_usrsrc}/pindown-* | wc -l)" != 1 ]; then
   dkms remove pindown/%{version} --all || :
 fi
