@@ -13,7 +13,7 @@ if(OMPI_INTERNAL_HEADERS AND OMPI_OPAL_LIBRARY)
   # Few programs use these headers, so an installation's may be incomplete.
   include(CheckIncludeFiles)
   set(CMAKE_REQUIRED_INCLUDES ${ompi_includes})
-  check_include_files("opal/mca/rcache/base/base.h;opal/runtime/opal_params.h" PINDOWN_OMPI_HEADERS_COMPILE LANGUAGE CXX)
+  check_include_files(${PROJECT_SOURCE_DIR}/src/plugin/ompi/opal.hpp PINDOWN_OMPI_HEADERS_COMPILE LANGUAGE CXX)
   unset(CMAKE_REQUIRED_INCLUDES)
 endif()
 if(ompi_includes AND PINDOWN_OMPI_HEADERS_COMPILE)

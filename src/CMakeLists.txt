@@ -71,6 +71,7 @@ else()
 endif()
 if(verbs_FOUND)
   target_sources(pindown_objects PRIVATE transport/verbs.cpp watch/verbs_monitor.cpp)
+  target_include_directories(pindown_objects SYSTEM PUBLIC ${verbs_INCLUDE_DIRS})  # see base/verbs_library.hpp
 else()
   target_sources(pindown_objects PRIVATE transport/without_verbs.cpp)
 endif()
@@ -78,7 +79,7 @@ target_include_directories(pindown_objects PUBLIC . ../include)
 target_compile_definitions(pindown_objects PRIVATE PINDOWN_VERSION="${PROJECT_VERSION}" PUBLIC PINDOWN_NO_INLINE)
 target_compile_options(pindown_objects PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_link_libraries(pindown_objects
-  PUBLIC pindown_boost pindown_verbs pindown_uring Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC pindown_boost pindown_uring Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(pindown SHARED)
 add_library(pindown::pindown ALIAS pindown)

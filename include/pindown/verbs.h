@@ -3,7 +3,8 @@
 
 /* <pindown/pindown.h> explains the names in brackets. This header adds:
  *
- * [no verbs] = The library was built without libibverbs, and the error's text says so.
+ * [no verbs] = The library was built without libibverbs, or the program's libibverbs is older than rdma-core
+ *   35. The error's text says which.
  * [parent's device] = A child must open the device and allocate a protection domain of its own. The call does
  *   not check that. */
 #ifndef PINDOWN_VERBS_H

@@ -17,7 +17,8 @@ target_link_libraries(pindown-preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set(own_threads ../base/exit_watch.cpp ../base/thread.cpp ../base/thread_list.cpp)
 add_plugin(pindown-job job/foreign_monitor.cpp job/imports.cpp job/job.cpp job/place.cpp job/record.cpp
   job/report.cpp ${own_threads})
-target_link_libraries(pindown-job PUBLIC pindown PkgConfig::verbs pindown_boost Threads::Threads ${CMAKE_DL_LIBS}
+target_include_directories(pindown-job SYSTEM PUBLIC ${verbs_INCLUDE_DIRS})
+target_link_libraries(pindown-job PUBLIC pindown pindown_boost Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE nlohmann_json::nlohmann_json)
 if(pmix_FOUND)
   target_compile_definitions(pindown-job PRIVATE PINDOWN_HAS_PMIX)

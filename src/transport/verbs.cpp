@@ -7,9 +7,6 @@
 #include "base/sized_struct.hpp"
 #include "transport/built_in.hpp"
 
-// Exported by libibverbs, and declared only in its header for providers.
-extern "C" int ibv_dontfork_range(void* base, size_t size);
-
 using namespace pindown::detail;
 
 namespace {
@@ -32,7 +29,7 @@ int pin(void* pd, void* addr, size_t length, uint64_t iova, unsigned access, voi
   return pin_region(pd, &request, handle, &unused);
 }
 
-void unpin(void* /*pd*/, void* handle) { ibv_dereg_mr(static_cast<ibv_mr*>(handle)); }
+void unpin(void* /*pd*/, void* handle) { VerbsLibrary::if_loaded()->dereg_mr(static_cast<ibv_mr*>(handle)); }
 
 void keys(void* /*pd*/, void* handle, uint32_t* lkey, uint32_t* rkey) {
   *lkey = static_cast<ibv_mr*>(handle)->lkey;
@@ -51,13 +48,23 @@ void pindown::detail::complete_if_verbs(pindown_backend& backend) noexcept {
   if (backend.unpin == unpin) backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;
 }
 
+// A program that has linked libibverbs statically has loaded none.
+const VerbsLibrary& pindown::detail::required_verbs() {
+  if (VerbsLibrary::if_loaded() == nullptr && dlopen(VerbsLibrary::kFile, RTLD_LAZY) == nullptr)
+    fail(ENOSYS, "cannot load ", dlerror());
+  const VerbsLibrary* verbs = VerbsLibrary::if_loaded();
+  if (verbs == nullptr) fail(ENOSYS, "the program's libibverbs is older than rdma-core 35");
+  return *verbs;
+}
+
 int pindown::detail::register_region(ibv_pd* pd, const pindown_pin_request& request, ibv_mr*& mr) noexcept {
   unsigned access = request.access;
   if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0) access |= IBV_ACCESS_LOCAL_WRITE;
+  const VerbsLibrary& verbs = *VerbsLibrary::if_loaded();
   errno = 0;
-  mr = request.dmabuf_fd >= 0 ? ibv_reg_dmabuf_mr(pd, request.dmabuf_offset, request.length, request.iova,
-                                                  request.dmabuf_fd, static_cast<int>(access))
-                              : ibv_reg_mr_iova(pd, request.addr, request.length, request.iova, access);
+  mr = request.dmabuf_fd >= 0 ? verbs.reg_dmabuf_mr(pd, request.dmabuf_offset, request.length, request.iova,
+                                                    request.dmabuf_fd, static_cast<int>(access))
+                              : verbs.reg_mr_iova2(pd, request.addr, request.length, request.iova, access);
   if (mr != nullptr) return 0;
   return errno != 0 ? -errno : -EIO;
 }
@@ -66,16 +73,21 @@ int pindown::detail::register_region(ibv_pd* pd, const pindown_pin_request& requ
 // while rdma-core 44 goes on hiding pages. So ask for an impossible page to be hidden, which fails only if
 // libibverbs tries. After the first registration the answer cannot change.
 const char* pindown_verbs_why_not_keep(void* /*context*/) {
-  static const bool hides_pages =
-      ibv_dontfork_range(reinterpret_cast<void*>(UINTPTR_MAX / 2 + 1), page_size()) != 0;
-  return hides_pages ? "ibv_fork_init is in force (Linux 5.13 and later do not need it)" : nullptr;
+  static std::atomic<int> hides_pages = -1;  // with no guard, under which the loader's lock could deadlock
+  if (hides_pages < 0) {
+    const VerbsLibrary* verbs = VerbsLibrary::if_loaded();
+    void* const impossible = reinterpret_cast<void*>(UINTPTR_MAX / 2 + 1);
+    hides_pages = verbs != nullptr && verbs->dontfork_range(impossible, page_size()) != 0 ? 1 : 0;
+  }
+  return hides_pages != 0 ? "ibv_fork_init is in force (Linux 5.13 and later do not need it)" : nullptr;
 }
 
 int pindown_verbs_backend(ibv_pd* pd, pindown_backend* backend) {
   return c_boundary([&] {
     require(pd, "the protection domain");
     ibv_device_attr device{};
-    if (const int error = ibv_query_device(pd->context, &device)) fail_errno(error, "ibv_query_device");
+    if (const int error = required_verbs().query_device(pd->context, &device))
+      fail_errno(error, "ibv_query_device");
     pindown_backend verbs{};
     verbs.context = pd;
     verbs.pin = pin;

@@ -58,6 +58,7 @@ int pindown_reg_mr(ibv_pd* pd, void* addr, size_t length, uint64_t hca_va, unsig
     const Range pages = checked_pages(addr, length);
     check_iova(addr, length, hca_va);
     if ((flags & ~PINDOWN_REG_WATCH) != 0) fail(EINVAL, "unknown flags 0x", std::hex, flags);
+    required_verbs();
     const auto pin = [&] {
       const pindown_pin_request request{sizeof(request),     addr, length, hca_va, access,
                                         PINDOWN_MEMORY_HOST, 0,    -1};
@@ -77,6 +78,6 @@ int pindown_dereg_mr(ibv_mr* mr) {
   return c_boundary([&] {
     require(mr, "the region");
     if (WatchList* monitor = monitor_of(mr->context)) monitor->unwatch(reinterpret_cast<uintptr_t>(mr));
-    if (const int error = ibv_dereg_mr(mr)) fail_errno(error, "ibv_dereg_mr");
+    if (const int error = required_verbs().dereg_mr(mr)) fail_errno(error, "ibv_dereg_mr");
   });
 }

@@ -103,10 +103,14 @@ class Plugins(Case):
         self.assert_fresh_and_cached(*self.mpi(OVER_OFI, PROGRAMS / "mpi_staleness", "discard",
                                                env=self.conda("libstdcxx-ng-9")), ["discard"])
 
+    def test_no_library_of_ours_loads_a_libibverbs_ahead_of_the_stacks_own(self):
+        ours = [BUILD / "lib/libpindown.so", *(BUILD / "lib/pindown").glob("*.so")]
+        self.assertEqual([file.name for file in ours if "libibverbs" in self.call("ldd", file).stdout], [])
+
     def test_check_compares_a_job_with_and_without_us(self):
         launcher = ["--", "mpirun", "--oversubscribe", "--tag-output", "-n", 2, *OVER_OFI]
         done = self.call(PINDOWN, "check", "--mpi", *launcher, cwd=self.folder, status=None)
-        self.assertRegex(done.stdout, r"(?s)Open MPI 4.1: component.*\ndiscarded +0 of 36 +0 of 36 .*\ndev_shm ")
+        self.assertRegex(done.stdout, r"(?s)Open MPI \d.\d: component.*\ndiscarded +0 of 36 +0 of 36 .*\ndev_shm ")
         self.assertEqual(done.returncode, "WORSE" in done.stdout)
         self.assertEqual(list(self.folder.iterdir()), [])
         for arguments, words in [([], "needs a launcher"), (["--mpicc", "false", *launcher], "cannot build"),

@@ -1,6 +1,5 @@
 #include "plugin/fabric/beneath.hpp"
 
-#include <infiniband/verbs.h>
 #include <pindown/verbs.h>
 #include <pthread.h>
 
@@ -8,6 +7,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/verbs_library.hpp"
 #include "plugin/job/imports.hpp"
 #include "plugin/job/job.hpp"
 
@@ -21,6 +21,8 @@ struct Held : ibv_mr {
   pindown_cache* cache;
   pindown_region* region;
 };
+
+const detail::VerbsLibrary& verbs() noexcept { return *detail::VerbsLibrary::if_loaded(); }
 
 std::mutex caches_mutex;
 auto& caches = *new std::map<ibv_pd*, pindown_cache*>;  // null for a domain whose cache could not be made
@@ -46,7 +48,7 @@ ibv_mr* register_at(ibv_pd* pd, void* address, size_t length, uint64_t iova, uns
   std::unique_ptr<Held> held(new (std::nothrow) Held{});
   if (held) held->cache = cache_of(pd);
   if (!held || pindown_acquire_iova(held->cache, address, length, iova, access, &held->region) != 0)
-    return ibv_reg_mr_iova2(pd, address, length, iova, access);
+    return verbs().reg_mr_iova2(pd, address, length, iova, access);
   static_cast<ibv_mr&>(*held) = *static_cast<ibv_mr*>(pindown_region_handle(held->region));
   held->addr = address;
   held->length = length;
@@ -59,7 +61,7 @@ ibv_mr* register_in_place(ibv_pd* pd, void* address, size_t length, unsigned acc
 }
 
 int deregister(ibv_mr* mr) noexcept {
-  if (mr->handle != Held::kMark) return ibv_dereg_mr(mr);
+  if (mr->handle != Held::kMark) return verbs().dereg_mr(mr);
   const std::unique_ptr<Held> held(static_cast<Held*>(mr));
   pindown_release(held->cache, held->region);
   return 0;
@@ -70,7 +72,7 @@ int free_domain(ibv_pd* pd) noexcept {
   const auto ended = caches.extract(pd);
   locked.unlock();
   if (ended) job::destroy_cache(ended.mapped());
-  return ibv_dealloc_pd(pd);
+  return verbs().dealloc_pd(pd);
 }
 
 const int fork_handler = pthread_atfork(nullptr, nullptr, [] { new (&caches_mutex) std::mutex; });
@@ -79,6 +81,7 @@ const int fork_handler = pthread_atfork(nullptr, nullptr, [] { new (&caches_mute
 
 // The first two are harmless alone.
 bool cache_beneath(const void* provider) noexcept {
+  if (detail::VerbsLibrary::if_loaded() == nullptr) return false;
   const auto redirect = [&](const char* name, auto* ours) {
     return job::redirect_import(provider, name, reinterpret_cast<void*>(ours));
   };

@@ -1,11 +1,11 @@
 #include "plugin/job/job.hpp"
 
-#include <infiniband/verbs.h>
 #include <pindown/monitor.h>
 
 #include <atomic>
 #include <cstdio>
 
+#include "base/verbs_library.hpp"
 #include "plugin/fork_safety.h"
 #include "plugin/job/place.hpp"
 
@@ -26,7 +26,8 @@ const char* objection_to(pindown_options options) noexcept {
 }
 
 bool fork_init_stands() noexcept {
-  return user_wants_fork_init() || ibv_is_fork_initialized() == IBV_FORK_ENABLED;
+  const auto* verbs = detail::VerbsLibrary::if_loaded();
+  return user_wants_fork_init() || (verbs != nullptr && verbs->is_fork_initialized() == IBV_FORK_ENABLED);
 }
 
 pindown_cache* create_cache(const pindown_backend& backend, pindown_options options) noexcept {

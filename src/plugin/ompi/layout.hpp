@@ -3,9 +3,8 @@
 #pragma once
 
 #include <dlfcn.h>
-#include <opal/mca/rcache/base/base.h>
-#include <opal/runtime/opal_params.h>
 
+#include "plugin/ompi/opal.hpp"
 #include "plugin/supported.hpp"
 
 namespace pindown::ompi {

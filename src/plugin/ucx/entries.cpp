@@ -1,12 +1,12 @@
 // What the preloaded library calls when the program first uses UCX. It chooses between the plugin and the
 // guard.
-#include <infiniband/verbs.h>
 #include <ucp/api/ucp.h>
 
 #include <cstring>
 #include <mutex>
 #include <span>
 
+#include "base/verbs_library.hpp"
 #include "plugin/job/job.hpp"
 #include "plugin/switches.hpp"
 #include "plugin/ucx/component.hpp"
@@ -66,7 +66,9 @@ std::string why_not_the_plugin(const Domains& domains) {
     return "UCX_IB_REG_METHODS is set";
   if (self_stands_in()) return "";
   if (job::fork_init_stands()) return "ibv_fork_init is in force";
-  if (ibv_is_fork_initialized() != IBV_FORK_UNNEEDED && user_allows("FORK_INIT", true))
+  const auto* verbs = detail::VerbsLibrary::if_loaded();
+  if (verbs == nullptr) return "libibverbs is older than rdma-core 35";
+  if (verbs->is_fork_initialized() != IBV_FORK_UNNEEDED && user_allows("FORK_INIT", true))
     return "the kernel needs ibv_fork_init";
   return "";
 }

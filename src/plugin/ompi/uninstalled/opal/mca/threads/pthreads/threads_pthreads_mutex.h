@@ -1,5 +1,6 @@
 /* Open MPI 5's development headers include this one, but its installation leaves it out. We take none of its
- * locks, so we need only their sizes. The functions are declared for its inline code, and have no definition. */
+ * locks, so we need only their sizes. The functions are declared for its inline code, and have no definition.
+ */
 #pragma once
 
 #include <pthread.h>

@@ -1,2 +1,3 @@
-/* Open MPI 5's development headers include this one, but its installation leaves it out. We need nothing from it. */
+/* Open MPI 5's development headers include this one, but its installation leaves it out. We need nothing from
+ * it. */
 #pragma once
