@@ -20,7 +20,7 @@ static void start_pindown(void) {
 }
 
 static void start_open_mpi_patcher(void) {
-  void* opal = need(dlopen("libopen-pal.so.40", RTLD_NOW | RTLD_GLOBAL));
+  void* opal = need(dlopen("libopen-pal.so", RTLD_NOW | RTLD_GLOBAL));
   int (*initialise)(int*, char***) = need(dlsym(opal, "opal_init_util"));
   int (*initialise_hooks)(void) = need(dlsym(opal, "opal_mem_hooks_init"));
   int (*open_framework)(void*, int) = need(dlsym(opal, "mca_base_framework_open"));

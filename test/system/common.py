@@ -58,11 +58,17 @@ class Case(unittest.TestCase):
             self.assertEqual((rank["regions"], rank["pins"]), (0, rank["unpins"]))
 
 
+def is_at_least(package, version):
+    return subprocess.run(["pkg-config", f"--atleast-version={version}", package]).returncode == 0
+
+
 def mca(**parameters):
     return [word for name, value in parameters.items() for word in ("--mca", name, value)]
 
 
 ALLOCATORS = [find_library(name) for name in ("jemalloc", "tcmalloc_minimal", "mimalloc")]
 SCENES = ["discard", "free", "munmap", "windows", "collectives", "children", "threads"]
-OVER_OFI = ["-x", "FI_PROVIDER=net", "-x", "FI_NET_IFACE=lo"] + mca(
-    pml="ob1", osc="rdma", btl="self,ofi", btl_ofi_mode=2, opal_common_ofi_provider_include="net")
+# A provider that does RDMA over sockets, and that Open MPI's own transport accepts.
+SOCKETS = "sockets" if is_at_least("libfabric", "1.18") else "net"
+OVER_OFI = ["-x", f"FI_PROVIDER={SOCKETS}", "-x", f"FI_{SOCKETS.upper()}_IFACE=lo"] + mca(
+    pml="ob1", osc="rdma", btl="self,ofi", btl_ofi_mode=2, opal_common_ofi_provider_include=SOCKETS)

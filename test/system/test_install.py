@@ -121,4 +121,4 @@ class Install(Case):
         self.call("/usr/sbin/dkms", "build", name.replace("-", "/"), "--sourcetree", sources, "--dkmstree",
                   self.folder / "dkms",
                   "-k", headers.name.removeprefix("linux-headers-"), "--directive", "sign_file=/none")
-        self.assertTrue(list(self.folder.glob("dkms/pindown/*/*/*/module/pindown.ko")))
+        self.assertTrue(list(self.folder.glob("dkms/pindown/*/*/*/module/pindown.ko*")))

@@ -1,8 +1,9 @@
 """The UCX and Open MPI plugins, as far as they go with no RDMA device."""
 import itertools
 import json
+import unittest
 
-from common import ALLOCATORS, BUILD, CONDA, OVER_OFI, PINDOWN, PROGRAMS, RUNS, SCENES, Case
+from common import ALLOCATORS, BUILD, CONDA, OVER_OFI, PINDOWN, PROGRAMS, RUNS, SCENES, Case, is_at_least
 
 ALONE = {"PINDOWN_UCX_SELF": "yes", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self", "UCX_TLS": "self",
          "OMPI_MCA_ess_singleton_isolated": "1"}
@@ -22,6 +23,7 @@ class Plugins(Case):
         listing = self.call(PINDOWN, "run", "ompi_info", "--param", "rcache", "pindown").stdout
         self.assertIn("rcache_pindown_max_bytes", listing)
 
+    @unittest.skipIf(is_at_least("ucx", "1.17"), "its program calls the cache of UCX 1.16 and before")
     def test_guards_contracts_and_its_two_races(self):
         done = self.call(PINDOWN, "run", "--stats", self.folder, PROGRAMS / "guard_tests",
                          env={"PINDOWN_UCX": " Guard"})
@@ -82,7 +84,9 @@ class Plugins(Case):
             with self.subTest(line):
                 (self.folder / ".openmpi/mca-params.conf").write_text(f"{line}\nmpi_leave_pinned = 1\n")
                 done, ranks = self.mpi(OVER_OFI, PROGRAMS / "mpi_staleness", "munmap", env={"HOME": self.folder})
-                self.assertEqual((done.stdout, done.stderr), ("munmap: 0 wrong of 12\n", ""))
+                self.assertEqual(done.stdout, "munmap: 0 wrong of 12\n")
+                # Open MPI 5's launcher turns the file into variables, and one that keeps us out earns a warning.
+                self.assertNotRegex(done.stderr, "pindown: (?!keeping your OMPI_MCA_rcache=grdma)")
                 self.assertEqual([stack["way"] for stack in ranks[0]["stacks"]], way)
         listing = self.call(PINDOWN, "run", "ompi_info", "--all", "--parsable", env={"HOME": self.folder}).stdout
         self.assertIn(f'mca_base_component_path:value:"SYSTEM_DEFAULT:{self.folder}"', listing)
@@ -138,6 +142,7 @@ class Plugins(Case):
                 flags = [*OVER_OFI, "-x", f"LD_PRELOAD={allocator}"]
                 self.assert_fresh_and_cached(*self.mpi(flags, PROGRAMS / "mpi_staleness", *SCENES), SCENES)
 
+    @unittest.skipIf(is_at_least("ompi-c", "5"), "Open MPI 5 links UCX, whose hooks are then always first")
     def test_open_mpi_beside_its_patcher_and_ucxs_hooks(self):
         for order in ("pindown,ucx", "ucx,pindown", "pindown,ompi", "ompi,pindown"):
             with self.subTest(order):
