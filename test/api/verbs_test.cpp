@@ -137,7 +137,13 @@ TEST_F(Verbs, WithForkInitNothingIsKeptAndAChildReadsTheNeighbours) {
       EXPECT_FALSE(hits(cache, {pages.at() + 100, kPage}));
       pages.unmap_and_refill(1);
     }
-    EXPECT_NE(std::string(cache.stats().uncached_reason).find("ibv_fork_init"), std::string::npos);
+    // A recent libibverbs ignores the call on a kernel that does not need it.
+    ibv_mr* plain = ibv_reg_mr(queues().pd(), pages.at(2), kPage, 0);
+    const std::string seen =
+        in_child([&] { std::fputs(msync(pages.at(2), kPage, MS_ASYNC) != 0 ? "hidden" : "", stderr); });
+    ASSERT_EQ(ibv_dereg_mr(plain), 0);
+    const char* reason = cache.stats().uncached_reason;
+    EXPECT_EQ(reason != nullptr && std::strstr(reason, "ibv_fork_init") != nullptr, seen == "hidden");
     in_child([&] { EXPECT_EQ(pages.at()[0], 'n'); });
   };
   EXPECT_EXIT((scenario(), _exit(HasFailure() ? 1 : 0)), testing::ExitedWithCode(0), "");
