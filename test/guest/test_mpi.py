@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from common import CONDA, PINDOWN, PROGRAMS, ROOT, SCENES, Case, mca
+from common import CONDA, PINDOWN, PROGRAMS, ROOT, SCENES, Case, is_at_least, mca
 
 os.environ.update(UCX_TLS="rc_verbs,ud_verbs", UCX_NET_DEVICES="rxe0:1", UCX_RNDV_THRESH="16k",
                   UCX_UD_VERBS_ETH_DGID_CHECK="n", UCX_WARN_UNUSED_ENV_VARS="n", PRTE_MCA_prte_if_include="d0")
@@ -31,7 +31,8 @@ class OverRdma(Case):
 
 class Fresh(OverRdma):
     def ucx(self):
-        return {}
+        # On Soft-RoCE, UCX 1.18 would copy large messages. It also lists a gga domain, which would bring the guard.
+        return {"UCX_RNDV_SCHEME": "get_zcopy", "PINDOWN_UCX": "plugin"} if is_at_least("ucx", "1.18") else {}
 
     def test_stock_ucx_sends_wrong_bytes(self):
         done, _ = self.mpi(OVER_UCX, STALENESS, "discard", pindown=None, env=self.ucx())
