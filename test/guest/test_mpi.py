@@ -131,12 +131,14 @@ class OthersPrograms(OverRdma):
             perftest = CONDA / "ucx-1.22/bin/ucx_perftest" if env else shutil.which("ucx_perftest")
             stats = self.folder / name
             command = [PINDOWN, "run", "--stats", stats, "--", perftest]
-            with self.subTest(name), subprocess.Popen(command, env={**os.environ, **env},
-                                                      stdout=subprocess.DEVNULL) as server:
-                while ":3419 " not in Path("/proc/net/tcp").read_text():  # its port, 13337
+            with self.subTest(name):
+                server = subprocess.Popen(command, env={**os.environ, **env}, stdout=subprocess.DEVNULL)
+                self.addCleanup(server.kill)
+                listening = ":3419 00000000:0000 0A"  # on its port, 13337
+                while listening not in Path("/proc/net/tcp").read_text() and server.poll() is None:
                     time.sleep(0.2)
                 done = self.call(*command, "127.0.0.1", "-t", "tag_bw", "-s", 262144, "-n", 50, "-w", 5, env=env)
-                self.assertEqual(server.wait(), 0)
+                self.assertEqual(server.wait(60), 0)
                 self.assertIn("Final:", done.stdout)
                 self.assertNotIn("WARN  ", re.sub(r".*CPU affinity.*", "", done.stdout))
                 ends = [json.loads(path.read_text()) for path in stats.iterdir()]
