@@ -25,6 +25,8 @@ class Oracle {
   virtual pindown_backend backend() = 0;
   virtual void before_change(std::span<char> /*pages*/) {}
   virtual bool fresh(const Registration& held, std::span<char> pages) = 0;
+  // The statistics then count those bytes, which an automatic budget leaves out.
+  [[nodiscard]] virtual bool unpins_can_be_late() const { return false; }
 };
 
 class DataOracle final : public Oracle {
@@ -35,6 +37,7 @@ class DataOracle final : public Oracle {
     for (size_t at = 0; at < pages.size(); at += kPage) std::memcpy(&pages[at], &stamp, sizeof(stamp));
     return channel_->transmit(held.sge()) == std::string_view(pages.data(), pages.size());
   }
+  [[nodiscard]] bool unpins_can_be_late() const override { return kernel_is_before("6.13"); }
 
  private:
   std::unique_ptr<loopback::Channel> channel_ = loopback::open();
@@ -118,7 +121,9 @@ class Simulation {
       std::cout << stats.hits << " hits, " << stats.misses << " misses, " << stats.invalidations
                 << " invalidations, " << stats.evictions << " evictions, " << stats.merges << " merges\n";
     }
-    EXPECT_LE(bytes, (budget_pages_ + budget_pages_ / 8) * kPage);
+    if (!oracle_.unpins_can_be_late()) {
+      EXPECT_LE(bytes, (budget_pages_ + budget_pages_ / 8) * kPage);
+    }
   }
 
  private:

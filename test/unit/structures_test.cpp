@@ -77,7 +77,7 @@ TEST_F(Structure, RangeSetAgreesWithABitmap) {
 
 // The regions cross the addresses at which the table's keys repeat.
 TEST_F(Structure, PageTableFindsEachOfDisjointRegionsOfAnySize) {
-  for (const uint64_t iova_offset : {0, 4096}) {
+  for (const uint64_t iova_offset : {size_t{0}, page_size()}) {
     RegionPool pool(arena, 1'000);
     const auto shared = std::make_unique<pindown_inline_cache>();
     PageTable table(*shared, pool.fast_entries().data(), 100'000);
@@ -86,8 +86,8 @@ TEST_F(Structure, PageTableFindsEachOfDisjointRegionsOfAnySize) {
     uintptr_t next = (uintptr_t{1} << 43) - (uintptr_t{4} << 30) - pindown_inline_key(0, iova_offset, 0);
     while (regions.size() < 500) {
       Region& region = *regions.emplace_back(pool.allocate());
-      const uintptr_t begin = next += below(3) << 12;
-      region.set_spec({{begin, next += (1 + below(size_t{1} << below(20))) << 12}, iova_offset});
+      const uintptr_t begin = next += below(3) * page_size();
+      region.set_spec({{begin, next += (1 + below(size_t{1} << below(20))) * page_size()}, iova_offset});
       table.add(region, region.range());
     }
     for (const size_t stride : {1, 2}) {
