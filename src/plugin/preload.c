@@ -48,15 +48,16 @@ static void* in_plugin(struct plugin* plugin, const char* name) {
 #define OURS(plugin, name) ((__typeof__(name)*)in_plugin(&(plugin), #name))
 #define CALLER __builtin_return_address(0)
 
-/* Null unless the loaded library has the function, or its dependencies do. */
+/* Null unless the loaded library has the function, or its dependencies do. Ours does not count, and nor does
+ * one that was preloaded ahead of ours, since that goes on to ours. */
 static void* function_in(const char* path, const char* name) {
   void* library = path[0] != '\0' ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
   void* function = library != NULL ? dlsym(library, name) : NULL;
   if (library != NULL) dlclose(library);
   Dl_info found;
   Dl_info self;
-  return function != NULL && dladdr(function, &found) != 0 && dladdr(folder, &self) != 0 &&
-                 found.dli_fbase != self.dli_fbase
+  return function != NULL && function != dlsym(RTLD_DEFAULT, name) && dladdr(function, &found) != 0 &&
+                 dladdr(folder, &self) != 0 && found.dli_fbase != self.dli_fbase
              ? function
              : NULL;
 }

@@ -85,12 +85,15 @@ TEST_F(AddressSpace, FollowsTheBudget) {
 }
 
 TEST_F(AddressSpace, CacheMakesDoWithLittle) {
-  in_child([&] {
-    allow_addresses(4 << 20);
-    Cache cache(mock.backend(), {.max_bytes = PINDOWN_UNLIMITED});
-    hits(cache, pages.all());
-    EXPECT_TRUE(hits(cache, pages.all()));
-  });
+  for (size_t kib = 3 << 10; kib <= 8 << 10; kib += 64) {  // at some, a reservation would only just fit
+    in_child([&] {
+      allow_addresses(kib << 10);
+      Cache cache(mock.backend(), {.max_bytes = PINDOWN_UNLIMITED});
+      hits(cache, pages.all());
+      EXPECT_TRUE(hits(cache, pages.all())) << kib << " KiB";
+    });
+    if (HasFailure()) return;
+  }
 }
 
 TEST_F(AddressSpace, TooLittleIsAClearError) {
