@@ -75,6 +75,8 @@ if(verbs_FOUND)
 else()
   target_sources(pindown_objects PRIVATE transport/without_verbs.cpp)
 endif()
+# Distributions build with link-time optimisation, which loses the symbols of top-level assembly.
+set_source_files_properties(notify/syscall_entry.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
 target_include_directories(pindown_objects PUBLIC . ../include)
 target_compile_definitions(pindown_objects PRIVATE PINDOWN_VERSION="${PROJECT_VERSION}" PUBLIC PINDOWN_NO_INLINE)
 target_compile_options(pindown_objects PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
