@@ -34,7 +34,7 @@ bool Lookup::hit_through_tree(const Request& request, pindown_region*& reference
   referenced = nullptr;
   if (!changes_.drained()) return false;
   Region* region = &table_.find(request.in_one_slot ? transfer.by_guest_address() : transfer).region();
-  if (region->entry == pool_.fast_entries().data()) return false;  // no hint, so almost surely a miss
+  if (region->entry == pool_.null_entry()) return false;  // no hint, so almost surely a miss
   if (!serves(*region)) region = search_tree(transfer, request.bounds, kSteps);
   if (region == nullptr || !references_.take(*region->entry)) return false;
   referenced = region->entry;
@@ -50,7 +50,7 @@ Region* Lookup::hit_with_lock(const Transfer& transfer, Range bounds) noexcept {
   // A rival for its keys may have gone since it was published.
   const LookupEntry& hinted =
       table_.find(region->has(Region::kInOneSlot) ? transfer.by_guest_address() : transfer);
-  if (&hinted == pool_.fast_entries().data() && pool_.is_fast(*region)) table_.add(*region, region->range());
+  if (&hinted == pool_.null_entry() && pool_.is_fast(*region)) table_.add(*region, region->range());
   return region;
 }
 

@@ -15,7 +15,7 @@ class Lookup {
  public:
   Lookup(pindown_inline_cache& shared, Arena& arena, const RegionPool& pool, size_t expected_regions)
       : changes_(shared),
-        table_(shared, pool.fast_entries().data(), expected_regions),
+        table_(shared, pool.null_entry(), expected_regions),
         references_(shared, arena),
         pool_(pool) {}
 

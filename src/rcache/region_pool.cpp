@@ -49,8 +49,7 @@ Region* RegionPool::add_region() noexcept {
   region->entry = unused_entries_.data();
   region->entry->belong_to(*region);
   unused_entries_ = unused_entries_.subspan(1);
-  if (is_fast(*region))
-    fast_entries_ = {static_cast<LookupEntry*>(addresses_.range().pointer()), region->entry + 1};
+  if (is_fast(*region)) fast_end_ = region->entry + 1;
   return region;
 }
 

@@ -21,9 +21,13 @@ class RegionPool {
   // Null if there is no memory.
   RegionExtras* extras_of(Region& region) noexcept;
 
-  // From the first entry of the fast path's range to the last that is in use, with the other arrays between.
-  // The first stands for no region. It serves nothing and stays open, so a hit needs no test for it.
-  [[nodiscard]] std::span<LookupEntry> fast_entries() const noexcept { return fast_entries_; }
+  // The first entry of the fast path's range stands for no region. It serves nothing and stays open, so a hit
+  // needs no test for it. It never moves, so any thread may ask for it.
+  [[nodiscard]] LookupEntry* null_entry() const noexcept {
+    return static_cast<LookupEntry*>(addresses_.range().pointer());
+  }
+  // From the null entry to the last of that range that is in use, with the other arrays between.
+  [[nodiscard]] std::span<LookupEntry> fast_entries() const noexcept { return {null_entry(), fast_end_}; }
   [[nodiscard]] bool is_fast(const Region& region) const noexcept {
     return reinterpret_cast<uintptr_t>(region.entry) - addresses_.range().begin < addresses_.range().size();
   }
@@ -36,7 +40,7 @@ class RegionPool {
   const size_t further_domains_;
   Reservation addresses_;
   size_t opened_bytes_ = 0;
-  std::span<LookupEntry> fast_entries_;
+  LookupEntry* fast_end_ = nullptr;
   std::span<LookupEntry> unused_entries_;  // the rest of the latest block
   RegionList free_;                        // those with fast entries come first
 };

@@ -80,7 +80,7 @@ TEST_F(Structure, PageTableFindsEachOfDisjointRegionsOfAnySize) {
   for (const uint64_t iova_offset : {size_t{0}, page_size()}) {
     RegionPool pool(arena, 1'000);
     const auto shared = std::make_unique<pindown_inline_cache>();
-    PageTable table(*shared, pool.fast_entries().data(), 100'000);
+    PageTable table(*shared, pool.null_entry(), 100'000);
     const auto found = [&](uintptr_t at) { return &table.find({at, 1, iova_offset, 0}).region(); };
     std::vector<Region*> regions;
     uintptr_t next = (uintptr_t{1} << 43) - (uintptr_t{4} << 30) - pindown_inline_key(0, iova_offset, 0);
@@ -108,7 +108,7 @@ TEST_F(Structure, PageTableFindsOneBufferUnderEachIovaAndMode) {
   for (const int spacing : {12, 14, 21, 30, 32, 44}) {
     RegionPool pool(arena, 2 * kIovas);
     const auto shared = std::make_unique<pindown_inline_cache>();
-    PageTable table(*shared, pool.fast_entries().data(), 1'000'000);
+    PageTable table(*shared, pool.null_entry(), 1'000'000);
     std::vector<Region*> regions;
     for (uint64_t i = 0; i < kIovas + 1; ++i) {
       Region& region = *regions.emplace_back(pool.allocate());
