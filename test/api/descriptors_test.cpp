@@ -48,7 +48,8 @@ TEST_P(Descriptors, TakenOnesAreNeitherUsedNorClosed) {
       hits(cache, pages.all());
       monitor.watch(pages.all(), 1);
       take_descriptors(first);
-      pages.unmap_and_refill(0);
+      // In one call: the reader restarts now, and a sanitizer would put a page for it into any gap.
+      ASSERT_EQ(mmap(pages.at(), kPage, kReadWrite, kAnonymous | MAP_FIXED, -1, 0), pages.at());
       raw_syscall(SYS_madvise, pages.at(1), kPage, MADV_DONTNEED);
       EXPECT_FALSE(hits(cache, pages.all()));
       std::array<Notification, 1> changes{};

@@ -68,6 +68,7 @@ class Recipes(Case):
     def test_each_has_this_version(self):
         version = self.call(PINDOWN, "--version").stdout.split()[-1]
         for recipe in ("pindown.spec", "conda/recipe.yaml", "spack/spack_repo/pindown/packages/pindown/package.py"):
-            found = re.findall(r"(?i)(?:version\W+|pindown[-@])(\d+\.\d+\.\d+)", (ROOT / "packaging" / recipe).read_text())
+            text = (ROOT / "packaging" / recipe).read_text()
+            found = re.findall(r"(?i)(?:version\W+|pindown[-@])(\d+\.\d+\.\d+)", text)
             self.assertEqual(set(found), {version}, recipe)
         self.assertIn(f"\n## {version}\n", (ROOT / "CHANGELOG.md").read_text())
