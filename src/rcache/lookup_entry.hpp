@@ -76,7 +76,7 @@ class LookupEntry : public pindown_region {
   [[nodiscard]] T& in_array() const {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
     static_assert(sizeof(T) == sizeof(LookupEntry));
-    return *reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(this) + words * sizeof(T));
+    return *reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(this) + words * sizeof(LookupEntry));
   }
 
   Word state_;
