@@ -22,9 +22,10 @@ void tear_down(const benchmark::State& /*state*/) { shared_field.reset(); }
   const Peer::Ref peer = shared_field->peer.ref();
   char* const base = shared_field->memory.data();
   const size_t count = shared_field->count;
-  return [ =, random = Random(state.thread_index() + 1) ]() mutable __attribute__((always_inline)) {
+  const auto hit = [=](Random & random) __attribute__((always_inline)) {
     use(peer, base + pick(count, random), kRequest);
   };
+  return AtRandom(hit, state.thread_index() + 1);
 }
 
 void hit(benchmark::State& state) { measure(state, random_hits(state)); }

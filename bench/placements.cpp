@@ -20,9 +20,10 @@ template <typename Acquire>
   };
   const size_t count = state.range(0);
   for (size_t i = 0; i < count; ++i) use(i * kStride, kRegion);
-  measure(
-      state, [ =, random = Random(1) ]() mutable
-      __attribute__((always_inline)) { use(pick(count, random), kRequest); });
+  const auto hit = [=](Random & random) __attribute__((always_inline)) {
+    use(pick(count, random), kRequest);
+  };
+  measure(state, AtRandom(hit));
 }
 
 void counts(benchmark::internal::Benchmark* family) {

@@ -100,10 +100,13 @@ void sized_hit(benchmark::State& state) {
   const double before = resident_bytes();
   use(peer.ref(), memory.data(), memory.size());
   state.counters["bytes"] = resident_bytes() - before;
-  measure(
-      state,
-      [ ref = peer.ref(), base = memory.data(), mask = memory.size() / 2 - 1, random = Random(1) ]() mutable
-      __attribute__((always_inline)) { use(ref, base + ((random.next() >> 20) & mask), kRequest); });
+  const Peer::Ref ref = peer.ref();
+  char* const base = memory.data();
+  const size_t mask = memory.size() / 2 - 1;
+  const auto hit = [=](Random & random) __attribute__((always_inline)) {
+    use(ref, base + ((random.next() >> 20) & mask), kRequest);
+  };
+  measure(state, AtRandom(hit));
 }
 BENCHMARK(sized_hit)->UseRealTime()->Arg(16)->Arg(64 << 20);
 

@@ -78,6 +78,19 @@ class Random {
   uint64_t state_;
 };
 
+// Work that draws from a Random of its own. GCC and Clang have no common way to write a lambda that is both
+// mutable and always inlined.
+template <typename Work>
+class AtRandom {
+ public:
+  explicit AtRandom(Work work, uint64_t seed = 1) : work_(work), random_(seed) {}
+  [[gnu::always_inline]] void operator()() { work_(random_); }
+
+ private:
+  Work work_;
+  Random random_;
+};
+
 // The standard work: regions of 16 KiB, 32 KiB apart, and requests of 8 KiB at random offsets in them.
 inline constexpr size_t kRegion = 16 * kKiB;
 inline constexpr size_t kStride = 32 * kKiB;

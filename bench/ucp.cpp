@@ -55,15 +55,15 @@ void inline_lookup(benchmark::State& state) {
     at += kStride;
     require(ucs_pgtable_insert(&table, &region) == UCS_OK, "ucs_pgtable_insert");
   }
-  measure(
-      state,
-      [&table, count, base = memory.data(), random = Random(1) ]() mutable __attribute__((always_inline)) {
-        const auto address = reinterpret_cast<uintptr_t>(base + pick(count, random));
-        auto* region = static_cast<Region*>(ucs_pgtable_lookup(&table, address));
-        require(region != nullptr && address + kRequest <= region->end, "ucs_pgtable_lookup");
-        region->holds = region->holds + 1;
-        region->holds = region->holds - 1;
-      });
+  char* const base = memory.data();
+  const auto hit = [&table, count, base ](Random & random) __attribute__((always_inline)) {
+    const auto address = reinterpret_cast<uintptr_t>(base + pick(count, random));
+    auto* region = static_cast<Region*>(ucs_pgtable_lookup(&table, address));
+    require(region != nullptr && address + kRequest <= region->end, "ucs_pgtable_lookup");
+    region->holds = region->holds + 1;
+    region->holds = region->holds - 1;
+  };
+  measure(state, AtRandom(hit));
   for (Region& region : regions) ucs_pgtable_remove(&table, &region);
   ucs_pgtable_cleanup(&table);
 }
