@@ -1,5 +1,7 @@
 // What a cache's watch on memory adds to the program's own calls. The argument says whether the memory is
 // watched, that is, whether the cache holds a region in the same mapping.
+#include <malloc.h>
+
 #include <array>
 
 #include "field.hpp"
@@ -55,6 +57,9 @@ BENCHMARK(tax_purge)->Apply(watched_or_not);
 
 // Blocks of 16 bytes to 512 KiB, freed in batches so that the heap grows and shrinks.
 void tax_malloc(benchmark::State& state) {
+  // Left alone, glibc raises both thresholds after any large free, such as one by a peer.
+  mallopt(M_MMAP_THRESHOLD, kMiB);
+  mallopt(M_TRIM_THRESHOLD, kMiB);
   const Field field(1);
   field.fill();
   void* resident = std::malloc(kRequest);
