@@ -1,8 +1,6 @@
 // What a cache's watch on memory adds to the program's own calls. The argument says whether the memory is
 // watched, that is, whether the cache holds a region in the same mapping.
-#include <malloc.h>
-
-#include <array>
+#include <unistd.h>
 
 #include "field.hpp"
 
@@ -55,27 +53,20 @@ void tax_purge(benchmark::State& state) {
 }
 BENCHMARK(tax_purge)->Apply(watched_or_not);
 
-// Blocks of 16 bytes to 512 KiB, freed in batches so that the heap grows and shrinks.
-void tax_malloc(benchmark::State& state) {
-  // Left alone, glibc raises both thresholds after any large free, such as one by a peer.
-  mallopt(M_MMAP_THRESHOLD, kMiB);
-  mallopt(M_TRIM_THRESHOLD, kMiB);
+// The heap grows and shrinks. This moves the break itself, because how often malloc does so depends on the holes
+// in the heap, and those differ from one cache to the next.
+void tax_heap(benchmark::State& state) {
   const Field field(1);
   field.fill();
   void* resident = std::malloc(kRequest);
   if (state.range(0) != 0) use(field.peer.ref(), resident, kRequest);
-  Random random(1);
-  std::array<void*, 64> blocks{};
-  while (state.KeepRunningBatch(blocks.size())) {
-    for (void*& block : blocks) {
-      block = std::malloc(size_t{16} << (random.next() >> 60));
-      *static_cast<volatile char*>(block) = 1;
-    }
-    for (void* block : blocks) std::free(block);
+  for (auto _ : state) {
+    static_cast<char*>(sbrk(kPiece))[kPiece - 1] = 1;
+    sbrk(-intptr_t{kPiece});
   }
   std::free(resident);
 }
-BENCHMARK(tax_malloc)->Apply(watched_or_not);
+BENCHMARK(tax_heap)->Apply(watched_or_not);
 
 }  // namespace
 }  // namespace bench
