@@ -53,8 +53,8 @@ void tax_purge(benchmark::State& state) {
 }
 BENCHMARK(tax_purge)->Apply(watched_or_not);
 
-// The heap grows and shrinks. This moves the break itself, because how often malloc does so depends on the holes
-// in the heap, and those differ from one cache to the next.
+// The heap grows and shrinks. This moves the break itself, because how often malloc does so depends on the
+// holes in the heap, and those differ from one cache to the next.
 void tax_heap(benchmark::State& state) {
   const Field field(1);
   field.fill();
