@@ -2,6 +2,10 @@
 // A call either throws pindown::Error, or takes a std::error_code and does not throw.
 #pragma once
 
+#if __cplusplus <= 201703L
+#error "<pindown/pindown.hpp> needs C++20. Pass -std=c++20, or use the C header."
+#else
+
 #if __has_include(<infiniband/verbs.h>)
 #include <infiniband/verbs.h>
 #endif
@@ -223,7 +227,7 @@ class Uring {
   }
 
  private:
-  std::unique_ptr<pindown_uring, internal::Destroy<pindown_uring_destroy>> uring_;
+  std::unique_ptr<pindown_uring, internal::Destroy<pindown_uring_destroy> > uring_;
 };
 
 inline pindown_backend verbs_backend(ibv_pd* pd) {
@@ -361,7 +365,9 @@ class Cache {
     return status;
   }
 
-  std::unique_ptr<pindown_cache, internal::Destroy<pindown_cache_destroy>> cache_;
+  std::unique_ptr<pindown_cache, internal::Destroy<pindown_cache_destroy> > cache_;
 };
 
 }  // namespace pindown
+
+#endif  // C++20

@@ -4,7 +4,7 @@
 /* <pindown/pindown.h> explains the names in brackets. This header adds:
  *
  * [no verbs] = The library was built without libibverbs, or the program's libibverbs is older than rdma-core
- *   35. The error's text says which.
+ *   35.
  * [parent's device] = A child must open the device and allocate a protection domain of its own. The call does
  *   not check that. */
 #ifndef PINDOWN_VERBS_H

@@ -137,8 +137,14 @@ void print_comparison(const Json& report) {
     if (const std::string output = report[side]["output"]; !output.empty())
       std::cout << "\nThe " << side << " job also printed:\n" << output << '\n';
   }
-  std::cout << (report["worse"] == true ? "\npindown was WORSE than stock. Please send this report.\n"
-                                        : "\npindown was never worse than stock.\n");
+  if (report["worse"] == true) {
+    std::cout << "\npindown was WORSE than stock. Please send this report.\n";
+  } else if (report["ways"].empty()) {
+    std::cout << "\nThis run proves nothing, as pindown was not in force. Place the ranks on two nodes that "
+                 "share this folder.\n";
+  } else {
+    std::cout << "\npindown was never worse than stock.\n";
+  }
 }
 
 }  // namespace

@@ -56,6 +56,17 @@ void warn_of_settings_that_defeat_us() {
   }
 }
 
+// The library does the same for its own settings.
+void warn_of_slips() {
+  for (const auto& [name, value] : variables_beginning("")) {
+    if (name == "PINDOWN_STATS_PID" || name == "PINDOWN_UCX_SELF") continue;
+    for (const std::string known : {"PINDOWN_DISABLE", "PINDOWN_LIBFABRIC", "PINDOWN_STATS", "PINDOWN_UCX"}) {
+      if (boost::istarts_with(name, known.substr(0, known.size() - 1)) && name != known)
+        complain(printable(name), " is not a setting; there is ", known);
+    }
+  }
+}
+
 }  // namespace
 
 Variables variables_beginning(const std::string& prefix) {
@@ -75,12 +86,7 @@ void check_settings() {
     throw std::runtime_error(why);
   }
   warn_of_settings_that_defeat_us();
-  for (const auto& [name, value] : variables_beginning("PINDOWN_")) {
-    for (const std::string known : {"PINDOWN_DISABLE", "PINDOWN_LIBFABRIC", "PINDOWN_STATS"}) {
-      if (name.starts_with(known.substr(0, known.size() - 1)) && name != known && name != "PINDOWN_STATS_PID")
-        complain(printable(name), " is not a setting; there is ", known);
-    }
-  }
+  warn_of_slips();
 }
 
 Variables launch_variables(const std::string& stats_folder) {
@@ -97,8 +103,8 @@ Variables launch_variables(const std::string& stats_folder) {
   const bool spaced = folder.find(' ') != std::string::npos;
   if (spaced) variables.emplace_back("LD_LIBRARY_PATH", joined(value_of("LD_LIBRARY_PATH"), folder));
   variables.emplace_back("LD_PRELOAD", joined(value_of("LD_PRELOAD"), spaced ? preload.filename() : preload));
-  const std::string stats = stats_folder.empty() ? value_of("PINDOWN_STATS") : stats_folder;
-  if (!boost::trim_copy(stats).empty()) variables.emplace_back("PINDOWN_STATS", fs::absolute(stats));
+  const std::string stats = boost::trim_copy(stats_folder.empty() ? value_of("PINDOWN_STATS") : stats_folder);
+  if (!stats.empty()) variables.emplace_back("PINDOWN_STATS", fs::absolute(stats));
   return variables;
 }
 

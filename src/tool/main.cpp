@@ -59,6 +59,9 @@ int main(int argc, char** argv) {
 
     sub = add("top", "Show your running ranks, live", top, true);
     sub->add_option("-d,--delay", arguments.seconds, "Seconds between updates")
+        ->check([](const std::string& text) {
+          return CLI::Number(text).empty() ? "" : "give a number of seconds, with no unit";
+        })
         ->check(CLI::Range(0.01, 86400.0))
         ->capture_default_str();
     sub->add_option("-n,--count", arguments.count, "Stop after this many updates");

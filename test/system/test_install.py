@@ -32,6 +32,12 @@ class Install(Case):
         self.call("cc", CONSUMER / "old_program.c", *flags.stdout.split(), "-o", self.folder / "old")
         self.assertEqual(self.call(self.folder / "old", env={"LD_LIBRARY_PATH": tree / "lib"}).stdout, "2 hits\n")
 
+    def test_cpp_header_asks_for_its_standard(self):
+        done = self.call("c++", "-std=c++17", "-fsyntax-only", f"-I{ROOT}/include", "-xc++", "-",
+                         input="#include <pindown/pindown.hpp>", status=1)
+        self.assertEqual(re.findall(r"error: .*", done.stderr),
+                         ['error: #error "<pindown/pindown.hpp> needs C++20. Pass -std=c++20, or use the C header."'])
+
     def test_fetch_content_builds_no_tests_and_changes_no_flag(self):
         repository = shutil.copytree(ROOT, self.folder / "repository", ignore=shutil.ignore_patterns("build", ".git"))
         for step in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All"]):

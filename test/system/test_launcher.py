@@ -46,7 +46,20 @@ class Launcher(Case):
         env = {"PINDOWN_DISABLE": " Yes ", "PINDOWN_MONITOR": "module"}
         self.assertEqual(self.call(PINDOWN, "run", "printenv", "LD_PRELOAD", env=env, status=1).stderr, "")
         self.assertIn("give yes", self.call(PINDOWN, "run", "true", env={"PINDOWN_DISABLE": "ture"}, status=125).stderr)
-        self.assertIn("not a setting", self.call(PINDOWN, "run", "true", env={"PINDOWN_DISABLED": "1"}).stderr)
+
+    def test_misspelt_setting_warns(self):
+        for name, meant in [("PINDOWN_DISABLED", "PINDOWN_DISABLE"), ("pindown_disable", "PINDOWN_DISABLE"),
+                            ("Pindown_Stats", "PINDOWN_STATS"), ("PINDOWN_UCX_MODE", "PINDOWN_UCX")]:
+            self.assertEqual(self.call(PINDOWN, "run", "true", env={name: "1"}).stderr,
+                             f"pindown: {name} is not a setting; there is {meant}\n")
+        self.assertEqual(self.call(PINDOWN, "run", "true", env={"PINDOWN_UCX": "off", "PINDOWN_ROOT": "/"}).stderr, "")
+
+    def test_spaces_around_the_statistics_folder_do_not_matter(self):
+        self.call(PINDOWN, "run", "true", env={"PINDOWN_STATS": " my stats "}, cwd=self.folder)
+        preload = BUILD / "lib/pindown/libpindown-preload.so"
+        self.call(BUILD / "examples/fixed_buffers", env={"PINDOWN_STATS": " my stats ", "LD_PRELOAD": preload},
+                  cwd=self.folder)
+        self.assertEqual([(one.name, len(list(one.iterdir()))) for one in self.folder.iterdir()], [("my stats", 2)])
 
     def test_tail_call_from_a_local_library_reaches_the_real_function(self):
         self.call("gcc", "-O2", "-shared", "-fPIC", "-xc", "-", "-libverbs", "-o", self.folder / "thin.so",

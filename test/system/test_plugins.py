@@ -129,6 +129,14 @@ class Plugins(Case):
                                       status=1).stdout)
         self.assertEqual((report["worse"], report["verdicts"]), (True, {"reused": "worse: registers more"}))
 
+    def test_check_says_when_the_job_never_reached_us(self):
+        launcher = self.folder / "launcher"
+        launcher.write_text('#!/bin/sh\necho pindown-check discarded 0 36 0 5\n')
+        launcher.chmod(0o755)
+        done = self.call(PINDOWN, "check", "--mpi", "--", launcher, cwd=self.folder)
+        self.assertIn("This run proves nothing", done.stdout)
+        self.assertNotIn("never worse", done.stdout)
+
     def test_failed_endpoint_cancels_its_send_with_or_without_ucxs_cache(self):
         for version, own_cache in itertools.product(("ucx-1.19", "ucx-1.22"), ({}, {"UCX_RCACHE_ENABLE": "y"})):
             with self.subTest(version=version, own_cache=own_cache):

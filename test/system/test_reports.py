@@ -110,6 +110,7 @@ class Reports(Case):
         process = self.start_watched_process()
         self.assertEqual(self.running()[process.pid]["program"], "cat")
         self.assertEqual(self.call(PINDOWN, "top", "-n", 2, "-d", 0.01).stdout.count(f" {process.pid} "), 2)
+        self.assertIn("a number of seconds", self.call(PINDOWN, "top", "-d", "1s", status=2).stderr)
         process.kill()
         process.wait()
         self.assertNotIn(process.pid, self.running())

@@ -4,6 +4,7 @@
 #include <sys/utsname.h>
 
 #include <atomic>
+#include <boost/algorithm/string/trim.hpp>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
@@ -119,8 +120,10 @@ void pindown_job_join() try {
 }
 
 void pindown_job_write_stats(bool regardless) try {
-  const char* folder = secure_getenv("PINDOWN_STATS");
-  if (folder == nullptr || *folder == '\0') return;
+  const char* setting = secure_getenv("PINDOWN_STATS");
+  const std::string folder =
+      boost::trim_copy(std::string(setting != nullptr ? setting : ""), std::locale::classic());
+  if (folder.empty()) return;
   const pindown::Json json = report();
   if (!regardless && joined != getpid() && json["misses"] == 0) return;
   static std::mutex writing;
