@@ -105,8 +105,9 @@ class TwoNodes(Case):
         start_slurm("slurmctld", "slurmd")
         parameters = {f"OMPI_MCA_{name}": value for name, value in zip(UCX_PML[1::3], UCX_PML[2::3])}
         stats = SHARED / "slurm"
+        # Slurm 22.05's default fence can let one rank exit early. Its peer then waits for ever in MPI_Finalize.
         self.assert_served(f"srun --mpi=pmix -N 2 {PINDOWN} run --stats {stats} -- {STALENESS} discard", stats,
-                           PINDOWN_MAX_BYTES="64M", OMPI_MCA_btl="self", **parameters)
+                           PINDOWN_MAX_BYTES="64M", OMPI_MCA_btl="self", SLURM_PMIX_FENCE="ring", **parameters)
 
 
 if __name__ == "__main__":
