@@ -227,7 +227,7 @@ class Uring {
   }
 
  private:
-  std::unique_ptr<pindown_uring, internal::Destroy<pindown_uring_destroy> > uring_;
+  std::unique_ptr<pindown_uring, internal::Destroy<pindown_uring_destroy>> uring_;
 };
 
 inline pindown_backend verbs_backend(ibv_pd* pd) {
@@ -365,7 +365,7 @@ class Cache {
     return status;
   }
 
-  std::unique_ptr<pindown_cache, internal::Destroy<pindown_cache_destroy> > cache_;
+  std::unique_ptr<pindown_cache, internal::Destroy<pindown_cache_destroy>> cache_;
 };
 
 }  // namespace pindown

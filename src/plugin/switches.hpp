@@ -10,16 +10,19 @@
 
 namespace pindown::plugin {
 
+// The variable's value without the spaces around it. It is empty if the variable is unset.
+inline std::string trimmed_setting(const char* variable) {
+  const char* text = secure_getenv(variable);
+  return boost::trim_copy(std::string(text != nullptr ? text : ""), std::locale::classic());
+}
+
 // The variable's value, which is the first choice if it is unset or blank. Throws if it is none of them.
 inline std::string chosen(const char* variable, std::initializer_list<const char*> choices,
                           const char* advice) {
-  const char* text = secure_getenv(variable);
-  const std::locale& plain = std::locale::classic();
-  std::string value =
-      boost::to_lower_copy(boost::trim_copy(std::string(text != nullptr ? text : ""), plain), plain);
+  std::string value = boost::to_lower_copy(trimmed_setting(variable), std::locale::classic());
   if (value.empty()) return *choices.begin();
   if (std::ranges::count(choices, value) == 0)
-    detail::fail(EINVAL, variable, " is ", std::quoted(text), "; ", advice);
+    detail::fail(EINVAL, variable, " is ", std::quoted(secure_getenv(variable)), "; ", advice);
   return value;
 }
 

@@ -116,6 +116,7 @@ class Plugins(Case):
         done = self.call(PINDOWN, "check", "--mpi", *launcher, cwd=self.folder, status=None)
         self.assertRegex(done.stdout, r"(?s)Open MPI \d.\d: component.*\ndiscarded +0 of 36 +0 of 36 .*\ndev_shm ")
         self.assertEqual(done.returncode, "WORSE" in done.stdout)
+        self.assertRegex(done.stdout.splitlines()[-1], r"^pindown was (never worse|WORSE) than stock")
         self.assertEqual(list(self.folder.iterdir()), [])
         for arguments, words in [([], "needs a launcher"), (["--mpicc", "false", *launcher], "cannot build"),
                                  (["--", "no-such-launcher"], "even without pindown")]:

@@ -4,7 +4,6 @@
 #include <sys/utsname.h>
 
 #include <atomic>
-#include <boost/algorithm/string/trim.hpp>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
@@ -17,6 +16,7 @@
 #include "base/thread.hpp"
 #include "plugin/job/place.hpp"
 #include "plugin/job/record.hpp"
+#include "plugin/switches.hpp"
 
 namespace pindown::job {
 namespace {
@@ -120,9 +120,7 @@ void pindown_job_join() try {
 }
 
 void pindown_job_write_stats(bool regardless) try {
-  const char* setting = secure_getenv("PINDOWN_STATS");
-  const std::string folder =
-      boost::trim_copy(std::string(setting != nullptr ? setting : ""), std::locale::classic());
+  const std::string folder = pindown::plugin::trimmed_setting("PINDOWN_STATS");
   if (folder.empty()) return;
   const pindown::Json json = report();
   if (!regardless && joined != getpid() && json["misses"] == 0) return;
