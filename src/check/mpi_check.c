@@ -29,8 +29,9 @@ static __thread int depth; /* one of them may call another */
 
 static void* call_verbs(const char* name, void* pd, uint64_t a, uint64_t b, uint64_t c, uint64_t d,
                         uint64_t e) {
-  void* (*real)(void*, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t) = dlsym(RTLD_NEXT, name);
-  if (real == NULL) real = dlsym(dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD), name);
+  /* Before glibc 2.36, RTLD_NEXT would give the oldest version of ibv_reg_mr. */
+  void* (*real)(void*, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t) =
+      dlsym(dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD), name);
   ++depth;
   void* region = real(pd, a, b, c, d, e);
   if (--depth == 0 && region != NULL) __atomic_add_fetch(&registrations, 1, __ATOMIC_RELAXED);

@@ -72,10 +72,19 @@ static int copy_path(struct dl_phdr_info* object, size_t size, void* wanted) {
   return nth->before-- == 0 && snprintf(nth->path, sizeof(nth->path), "%s", object->dlpi_name) >= 0;
 }
 
+/* Before glibc 2.36, RTLD_NEXT gives a function's oldest version. Its library's handle gives the current. */
+static void* next_function(const char* name) {
+  void* any_version = dlsym(RTLD_NEXT, name);
+  Dl_info object;
+  if (any_version == NULL || dladdr(any_version, &object) == 0) return any_version;
+  void* current = function_in(object.dli_fname, name);
+  return current != NULL ? current : any_version;
+}
+
 /* The function that the caller would have reached without us. After dlopen(RTLD_LOCAL) only the caller's
  * own dependencies have it. A tail call hides the caller, and then any library that has it must do. */
 static void* real_function(const char* name, const void* caller) {
-  void* function = dlsym(RTLD_NEXT, name);
+  void* function = next_function(name);
   Dl_info object;
   if (function == NULL && dladdr(caller, &object) != 0) function = function_in(object.dli_fname, name);
   struct nth_object nth;

@@ -101,6 +101,13 @@ class Plugins(Case):
                          "--gtest_also_run_disabled_tests", env=ALONE)
         self.assertRegex(done.stderr, r"\Apindown: rank 0 has made 10.. registrations, .* shared .*KEEP_SHARED.*\n\Z")
 
+    def test_libfabric_gets_the_current_version_of_its_calls_on_an_old_glibc(self):
+        libc = self.conda("sysroot_linux-64-2.34")["LD_LIBRARY_PATH"].parent / "x86_64-conda-linux-gnu/sysroot/lib64"
+        libfabric = self.conda("mpich-5.0")["LD_LIBRARY_PATH"]
+        done = self.call(PINDOWN, "run", libc / "ld-linux-x86-64.so.2", "--library-path", f"{libc}:{libfabric}",
+                         PROGRAMS / "open_fabric")
+        self.assertEqual((done.stdout, done.stderr), ("2.34\n", ""))
+
     def test_nothing_needs_the_systems_libstdcxx(self):
         for file in [PINDOWN, BUILD / "lib/libpindown.so", *(BUILD / "lib/pindown").glob("*.so")]:
             self.assertNotRegex(self.call("readelf", "-d", file).stdout, "libstdc|libpmix", file)
