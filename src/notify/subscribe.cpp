@@ -36,6 +36,14 @@ void warn_once(pindown_monitor_kind kind, const std::string& cause) {
                monitor_name(kind), what_is_lost(kind), cause.c_str(), monitor_name(kind));
 }
 
+// With HMM, a GPU's kernel can read any of the process's memory, but the driver refuses a mapping that has a
+// userfaultfd. The program may load CUDA at any time, so it is enough that the driver is there.
+bool may_use_nvidia_hmm() {
+  char disabled = 'Y';
+  open_to_read("/sys/module/nvidia_uvm/parameters/uvm_disable_hmm").read(&disabled, 1);
+  return disabled == 'N' && access("/dev/nvidia-uvm", F_OK) == 0;
+}
+
 SubscriptionPtr start_best(const SubscriptionOptions& options) {
   std::string cause;
   for (const pindown_monitor_kind kind :
@@ -43,6 +51,10 @@ SubscriptionPtr start_best(const SubscriptionOptions& options) {
     // Having no module is usual, so it throws nothing: AddressSanitizer cannot throw in a C program that
     // loads us late.
     if (kind == PINDOWN_MONITOR_MODULE && access(PINDOWN_DEVICE_PATH, F_OK) != 0) continue;
+    if ((kind == PINDOWN_MONITOR_HYBRID || kind == PINDOWN_MONITOR_UFFD) && may_use_nvidia_hmm()) {
+      cause = "NVIDIA's driver would refuse memory that has a userfaultfd";
+      continue;
+    }
     try {
       SubscriptionPtr subscription = start(options, kind);
       if (kind == PINDOWN_MONITOR_HYBRID && !ProcessEvents::get().hooks().proved())

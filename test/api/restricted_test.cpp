@@ -45,6 +45,21 @@ TEST_F(Restricted, WithoutUserfaultfdItSaysOnceWhatItLost) {
   EXPECT_NE(said.find("seccomp"), std::string::npos) << said;
 }
 
+TEST_F(Restricted, NoMappingIsArmedWhereNvidiasDriverWouldRefuseIt) {
+  if (SANITIZED || !in_child([] { pretend_nvidia_driver("N") || std::fputs("no", stderr); }).empty())
+    GTEST_SKIP() << "this needs a user namespace, and a process with one thread";
+  for (const std::string disable_hmm : {"N", "Y"}) {
+    in_child([&] {
+      pretend_nvidia_driver(disable_hmm.c_str());
+      MockBackend mock;
+      Cache cache(mock.backend());
+      const Pages pages(1);
+      hits(cache, pages.all());
+      EXPECT_EQ(kernel_watches(pages.at()), disable_hmm == "Y");
+    });
+  }
+}
+
 TEST(Forbidden, UserfaultfdCallFallsBackOnTheDevice) {
   if (access("/dev/userfaultfd", R_OK | W_OK) != 0)
     GTEST_SKIP() << "there is no /dev/userfaultfd here; the guest has one";

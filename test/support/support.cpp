@@ -3,6 +3,7 @@
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <seccomp.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -132,6 +133,21 @@ void forbid_mapping_queries() {
 }
 
 void forbid_system_call(const char* name, int error) { filter_system_call(name, SCMP_ACT_ERRNO(error)); }
+
+bool pretend_nvidia_driver(const char* disable_hmm) {
+  const std::string user = std::to_string(geteuid());
+  const std::string group = std::to_string(getegid());
+  if (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) return false;
+  std::ofstream("/proc/self/setgroups") << "deny";
+  std::ofstream("/proc/self/uid_map") << user + " " + user + " 1";
+  std::ofstream("/proc/self/gid_map") << group + " " + group + " 1";
+  for (const char* folder : {"/sys/module", "/dev"}) {
+    if (mount("none", folder, "tmpfs", 0, nullptr) != 0) return false;
+  }
+  std::filesystem::create_directories("/sys/module/nvidia_uvm/parameters");
+  std::ofstream("/sys/module/nvidia_uvm/parameters/uvm_disable_hmm") << disable_hmm << '\n';
+  return std::ofstream("/dev/nvidia-uvm").good();
+}
 
 void become_unprivileged(size_t pin_limit) {
   const rlimit limit{pin_limit, pin_limit};

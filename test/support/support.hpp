@@ -73,6 +73,8 @@ void filter_ioctl(unsigned long request, uint32_t seccomp_action);
 // Makes the kernel seem older than Linux 6.11.
 void forbid_mapping_queries();
 void forbid_system_call(const char* name, int error = EPERM);
+// Shows the files of NVIDIA's driver, with this value of its uvm_disable_hmm. False if that is not allowed.
+bool pretend_nvidia_driver(const char* disable_hmm);
 void become_unprivileged(size_t pin_limit);
 void keep_to_one_processor();
 // From now the thread, or the caller if that is 0, runs only when no other wants its processor.
