@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
+from ctypes.util import find_library
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,6 +39,9 @@ CALLED = Peer("pindown, called", "pindown_called", only="^hit/")
 FABRIC = [Peer("libfabric 1.17", "fabric"), Peer("libfabric, our monitor", "fabric", {"BENCH_IMPORT": "1"})]
 MONITORS = [Peer(name, "pindown", {"PINDOWN_MONITOR": name}) for name in ("module", "hybrid", "strict", "uffd",
                                                                           "hooks")]
+LOADED = {name: found for name, library in (("C", "m"), ("Open MPI", "mpi"), ("LLVM", "LLVM-14"),
+                                            ("NumPy", f"python3.{sys.version_info.minor}"))
+          if (found := find_library(library))}
 
 # Each group's filter, its peers, and the share of the rounds that it gets.
 GROUPS: dict[str, tuple[str, list[Peer], float]] = {
@@ -59,6 +63,7 @@ GROUPS: dict[str, tuple[str, list[Peer], float]] = {
                      Peer("guard on 1.22", "ucp", {**NEW_UCX, "PINDOWN_UCX": "guard"}, PLUGINS),
                      Peer("UCX 1.13", "ucp", ALONE),
                      Peer("pindown on 1.13", "ucp", {**ALONE, "PINDOWN_UCX_SELF": "yes"}, PLUGINS)], 5),
+    "start": (".", [Peer(name, "start_up", {**ALONE, "BENCH_LOAD": library}) for name, library in LOADED.items()], 1),
     "pins": (".", [Peer("backend", "pin_cost")], 0.3),
 }
 

@@ -68,5 +68,16 @@ void tax_heap(benchmark::State& state) {
 }
 BENCHMARK(tax_heap)->Apply(watched_or_not);
 
+// A hit on this many KiB of shared memory.
+void tax_shared_hit(benchmark::State& state) {
+  const Field field(1);
+  const size_t bytes = state.range(0) * kKiB;
+  auto* shared = static_cast<char*>(
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0));
+  for (auto _ : state) use(field.peer.ref(), shared, bytes);
+  munmap(shared, bytes);
+}
+BENCHMARK(tax_shared_hit)->Arg(8)->Arg(1024)->UseRealTime();
+
 }  // namespace
 }  // namespace bench

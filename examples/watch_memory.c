@@ -11,7 +11,7 @@ static uint64_t last;
 /* Call this before trusting anything that you have cached. */
 static void catch_up(pindown_monitor* monitor) {
   uint64_t now = 0;
-  while ((now = __atomic_load_n(&counter, __ATOMIC_ACQUIRE)) != last) {
+  while ((now = pindown_monitor_count(monitor, NULL, 0)) != last) {
     last = now;
     pindown_notification changes[16];
     const int count = pindown_monitor_get(monitor, changes, 16);

@@ -216,6 +216,8 @@ void print_cache(pindown_cache* cache) {
   printf("pindown %s, monitor %s: %" PRIu64 " hits\n",
          pindown_version(), pindown_monitor_name(stats.monitor),
          stats.hits);
+  if (pindown_doubt() != NULL)
+    printf("the hooks cannot see %s\n", pindown_doubt());
 }
 
 /* Print the process's misses, and why registrations were not kept. */
@@ -355,6 +357,13 @@ int before_use(pindown_monitor* monitor, void* data, size_t length,
       kind == PINDOWN_MONITOR_UFFD)
     return pindown_monitor_probe(monitor, data, length);
   return 0;
+}
+
+/* Tell whether anything may have changed since the count was `last`.
+ */
+int has_changed(pindown_monitor* monitor, const void* data,
+                size_t length, uint64_t last) {
+  return pindown_monitor_count(monitor, data, length) != last;
 }
 
 /* Run transfers with a cache over a ring's fixed buffers. */

@@ -20,9 +20,9 @@ BuildRequires:  pkgconfig(libibverbs) >= 1.13, pkgconfig(ucx), pkgconfig(libfabr
 BuildRequires:  pkgconfig(liburing) >= 2.2
 %endif
 %if 0%{?suse_version}
-BuildRequires:  libboost_headers-devel, nlohmann_json-devel
+BuildRequires:  libboost_headers-devel, libcapstone-devel, nlohmann_json-devel
 %else
-BuildRequires:  boost-devel, json-devel, pmix-devel
+BuildRequires:  boost-devel, capstone-devel, json-devel, pmix-devel
 %endif
 %if 0%{?rhel} == 8
 BuildRequires:  gcc-toolset-12-gcc-c++

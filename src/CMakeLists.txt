@@ -3,6 +3,7 @@ add_library(pindown_objects OBJECT
   base/arena.cpp
   base/error.cpp
   base/exit_watch.cpp
+  base/interval_tree.cpp
   base/range.cpp
   base/reservation.cpp
   base/system.cpp
@@ -13,31 +14,35 @@ add_library(pindown_objects OBJECT
   device/gpu_drivers.cpp
   device/level_zero.cpp
   device/rocm.cpp
-  notify/aio_poll.cpp
+  notify/backstop/armed_memory.cpp
+  notify/backstop/backstop.cpp
+  notify/backstop/event_reader.cpp
+  notify/backstop/split_remap.cpp
+  notify/backstop/userfaultfd.cpp
   notify/dispatcher.cpp
-  notify/entry_patch.cpp
-  notify/event_reader.cpp
-  notify/file_source.cpp
-  notify/found_file.cpp
-  notify/hook_source.cpp
-  notify/hooked_calls.cpp
-  notify/hooks.cpp
-  notify/inotify.cpp
-  notify/libc_entries.cpp
-  notify/mapped_files.cpp
-  notify/mapping.cpp
-  notify/mapping_finder.cpp
-  notify/mappings.cpp
+  notify/hooks/code_pages.cpp
+  notify/hooks/hooked_calls.cpp
+  notify/hooks/hooks.cpp
+  notify/hooks/loaded_code.cpp
+  notify/hooks/mapped_file.cpp
+  notify/hooks/patcher.cpp
+  notify/hooks/rings.cpp
+  notify/interests.cpp
+  notify/maps/mapping.cpp
+  notify/maps/mapping_finder.cpp
+  notify/maps/mappings.cpp
+  notify/maps/page_map.cpp
   notify/module_subscription.cpp
-  notify/process_events.cpp
+  notify/process_monitor.cpp
   notify/range_set.cpp
-  notify/raw_discards.cpp
+  notify/scan/decoder.cpp
+  notify/scan/elf_file.cpp
+  notify/scan/listing.cpp
+  notify/scan/scan.cpp
+  notify/shared/second_mapping.cpp
+  notify/shared/witnesses.cpp
   notify/subscribe.cpp
-  notify/syscall_entry.cpp
   notify/user_subscription.cpp
-  notify/userfaultfd.cpp
-  notify/userfaultfd_source.cpp
-  notify/watched_mappings.cpp
   rcache/backend.cpp
   rcache/cache.cpp
   rcache/cache_api.cpp
@@ -46,7 +51,6 @@ add_library(pindown_objects OBJECT
   rcache/domains.cpp
   rcache/eviction_policy.cpp
   rcache/evictor.cpp
-  rcache/interval_tree.cpp
   rcache/lookup.cpp
   rcache/merge.cpp
   rcache/page_table.cpp
@@ -75,19 +79,25 @@ if(verbs_FOUND)
 else()
   target_sources(pindown_objects PRIVATE transport/without_verbs.cpp)
 endif()
-# Distributions build with link-time optimisation, which loses the symbols of top-level assembly.
-set_source_files_properties(notify/syscall_entry.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+  set(machine_code notify/hooks/machine_code_${CMAKE_SYSTEM_PROCESSOR}.cpp)
+  target_sources(pindown_objects PRIVATE notify/scan/decoder_${CMAKE_SYSTEM_PROCESSOR}.cpp ${machine_code})
+  # Distributions build with link-time optimisation, which loses the symbols of top-level assembly.
+  set_source_files_properties(${machine_code} PROPERTIES COMPILE_OPTIONS -fno-lto)
+else()
+  target_sources(pindown_objects PRIVATE notify/hooks/other_processors.cpp)
+endif()
 target_include_directories(pindown_objects PUBLIC . ../include)
 target_compile_definitions(pindown_objects PRIVATE PINDOWN_VERSION="${PROJECT_VERSION}" PUBLIC PINDOWN_NO_INLINE)
 target_compile_options(pindown_objects PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_link_libraries(pindown_objects
-  PUBLIC pindown_boost pindown_uring Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC pindown_boost pindown_capstone pindown_uring Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(pindown SHARED)
 add_library(pindown::pindown ALIAS pindown)
 target_link_libraries(pindown PRIVATE pindown_objects)
 target_include_directories(pindown PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-# nodelete: libc jumps into the library for good. now: a hook must not enter the dynamic linker.
+# nodelete: hooks jump into the library for good. now: a hook must not enter the dynamic linker.
 target_link_options(pindown PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libpindown.map LINKER:-z,nodelete LINKER:-z,now)
 carry_libstdcxx(pindown)
@@ -98,7 +108,8 @@ add_library(pindown_loopback INTERFACE)
 target_include_directories(pindown_loopback INTERFACE . ../include)
 target_link_libraries(pindown_loopback INTERFACE pindown_verbs pindown_uring Threads::Threads)
 
-add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/gpu.cpp check/memory.cpp check/page_changes.cpp check/trial.cpp)
+add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/gpu.cpp check/memory.cpp check/page_changes.cpp
+  check/raw_calls.cpp check/trial.cpp)
 target_link_libraries(pindown_check PUBLIC pindown_loopback ${CMAKE_DL_LIBS})
 
 if(with_tools)

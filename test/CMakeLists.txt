@@ -16,26 +16,38 @@ endif()
 
 add_library(test_support OBJECT support/support.cpp)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC pindown_loopback GTest::gtest PkgConfig::seccomp)
+target_link_libraries(test_support PUBLIC pindown_check GTest::gtest PkgConfig::seccomp)
 
 add_executable(unit_tests unit/budget_test.cpp unit/cache_parts_test.cpp unit/dispatcher_test.cpp
-  unit/hooks_test.cpp unit/mappings_test.cpp unit/model_test.cpp unit/parsers_test.cpp unit/structures_test.cpp)
+  unit/mappings_test.cpp unit/model_test.cpp unit/parsers_test.cpp unit/scan_test.cpp unit/structures_test.cpp)
 target_link_libraries(unit_tests PRIVATE test_support pindown_objects)
 
 add_executable(api_tests api/backend_test.cpp api/calls_test.cpp api/domains_test.cpp api/gpu_test.cpp api/settings_test.cpp
   api/budget_test.cpp api/costs_test.cpp api/descriptors_test.cpp
   api/device_test.cpp api/differential_test.cpp api/errors_test.cpp api/fork_test.cpp api/freshness_test.cpp
-  api/growth_test.cpp api/mappings_test.cpp api/monitor_test.cpp api/regions_test.cpp api/restricted_test.cpp
-  api/shared_budget_test.cpp api/shared_files_test.cpp
+  api/doubt_test.cpp api/hooks_test.cpp api/invisibility_test.cpp api/mappings_test.cpp api/monitor_test.cpp api/regions_test.cpp api/restricted_test.cpp
+  api/shared_budget_test.cpp api/shared_memory_test.cpp
   api/signals_test.cpp api/space_test.cpp api/stale_test.cpp api/threads_test.cpp
   api/uring_test.cpp api/verbs_test.cpp)
-target_link_libraries(api_tests PRIVATE test_support pindown_check pindown)
+target_link_libraries(api_tests PRIVATE test_support pindown)
 
 foreach(program unit_tests api_tests)
   gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endforeach()
 
+find_program(GO go)
+function(add_go_program name)
+  if(GO AND NOT CMAKE_CROSSCOMPILING)
+    add_custom_command(OUTPUT ${name} DEPENDS programs/${name}.go
+      COMMAND ${CMAKE_COMMAND} -E env GOCACHE=${CMAKE_CURRENT_BINARY_DIR}/go
+        ${GO} build -o ${name} ${CMAKE_CURRENT_SOURCE_DIR}/programs/${name}.go)
+    add_custom_target(go_${name} ALL DEPENDS ${name})
+  endif()
+endfunction()
+add_go_program(growing_heap)
+
 if(TARGET ompi_headers AND ucx_FOUND)
+  add_go_program(mpi_batches)
   add_executable(plugin_tests programs/plugin_test.cpp support/failing_new.cpp)
   target_link_libraries(plugin_tests PRIVATE test_support pindown ompi_headers PkgConfig::ompi PkgConfig::ucx)
 endif()
@@ -70,17 +82,26 @@ foreach(name hsa-runtime64 ze_loader amdhip64)
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/gpus)
 endforeach()
 target_compile_definitions(test_support PUBLIC TEST_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
-add_dependencies(api_tests stand_in_cuda stand_in_amdhip64 stand_in_ze_loader)
+
+# Code with system calls in awkward places, and with some that cannot be hooked.
+foreach(name odd_sites hopeless_sites)
+  add_library(${name} MODULE programs/${name}.c)
+  target_compile_options(${name} PRIVATE -fno-sanitize=all)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
+add_dependencies(unit_tests odd_sites hopeless_sites)
+add_dependencies(api_tests odd_sites hopeless_sites stand_in_cuda stand_in_amdhip64 stand_in_ze_loader)
 
 # What the tests in system/ and guest/ run.
 if(PINDOWN_SANITIZE)
   return()
 endif()
-foreach(name fault_victim forbid late_load lifetime)
+foreach(name fault_victim forbid late_load lifetime page_changer trace_calls)
   add_executable(${name} programs/${name}.c)
   target_link_libraries(${name} PRIVATE pindown_loopback ${CMAKE_DL_LIBS})
 endforeach()
-foreach(name count_registrations datagrams_only future_ucx old_kernel rival_hooks stand_in_dmabuf waiting_constructor)
+foreach(name count_registrations datagrams_only future_ucx old_kernel rival_hooks stand_in_dmabuf start_monitor
+    waiting_constructor)
   add_library(${name} MODULE programs/${name}.c)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
@@ -88,6 +109,9 @@ target_link_libraries(fault_victim PRIVATE pindown)
 target_link_libraries(lifetime PRIVATE pindown)
 set_target_properties(lifetime PROPERTIES ENABLE_EXPORTS ON)
 target_link_libraries(rival_hooks PRIVATE pindown)
+target_link_libraries(start_monitor PRIVATE pindown)
+add_executable(list_sites programs/list_sites.cpp)
+target_link_libraries(list_sites PRIVATE pindown_objects)
 target_link_libraries(stand_in_dmabuf PRIVATE PkgConfig::verbs)
 target_link_libraries(forbid PRIVATE PkgConfig::seccomp)
 

@@ -1,6 +1,6 @@
 /* A monitor tells a program that keeps a cache of its own when memory is unmapped or replaced. You give it a
  * watch for each buffer, with a number of your choice called a cookie. When watched pages change, it moves a
- * counter of yours and queues a notification. A raw system call is one that does not go through libc.
+ * counter of yours and queues a notification.
  * pindown(7) describes the kinds of monitor, and docs/monitor.md shows their use. */
 
 /* <pindown/pindown.h> explains the names in brackets. This header adds:
@@ -27,11 +27,12 @@ typedef struct pindown_notification {
 
 /* Creates a monitor of changes to memory. The monitor is stored in `*monitor`, and pindown_monitor_watch
  * tells it what to watch. It moves `*counter` before any call that changes watched pages returns, and
- * sometimes when nothing has changed. So read the counter before you trust your cache, and call
- * pindown_monitor_get if it has moved. pindown_monitor_probe describes the cases that need one more step.
+ * sometimes when nothing has changed. Before you trust your cache, read the counter through
+ * pindown_monitor_count, and call pindown_monitor_get if it has moved.
  *
  * The counter must be aligned to 8 bytes, lie in private memory, and stay mapped until the monitor is
- * destroyed. `options` may be NULL. Only its `monitor` field and the flag PINDOWN_KEEP_SHARED are used.
+ * destroyed. `options` may be NULL. Only its `monitor` field and the flags PINDOWN_KEEP_SHARED and
+ * PINDOWN_TRUST_HOOKS are used.
  * -EINVAL: `counter` or `monitor` is NULL. `counter` is not aligned. [bad options]
  * -E2BIG: [newer struct]
  * [start errors]
@@ -54,11 +55,11 @@ void pindown_monitor_destroy(pindown_monitor* monitor);
 int pindown_monitor_fd(pindown_monitor* monitor, int* fd);
 
 /* Tells which kind of monitor is in force. It stores a pindown_monitor_kind in `*kind`. The answer can
- * change: `hybrid` becomes `strict` when watched memory is first unmapped by a raw system call. Under
- * `strict` and `uffd`, call pindown_monitor_probe before you read the counter.
+ * change: when the process comes to have doubt, `hybrid` becomes `strict`, or `none` if it cannot use a
+ * userfaultfd.
  * -EINVAL: `monitor` or `kind` is NULL.
  * Threads: [safe] [parent's monitor]
- * See: pindown_monitor_name. */
+ * See: pindown_monitor_name, pindown_doubt. */
 int pindown_monitor_get_kind(pindown_monitor* monitor, unsigned* kind);
 
 /* Starts to watch a buffer for changes. It watches the pages that hold the `length` bytes at `addr`. When
@@ -74,11 +75,10 @@ int pindown_monitor_get_kind(pindown_monitor* monitor, unsigned* kind);
  * See: pindown_monitor_unwatch. */
 int pindown_monitor_watch(pindown_monitor* monitor, const void* addr, size_t length, uint64_t cookie);
 
-/* Starts a watch that may cover a file. It works like pindown_monitor_watch, and also accepts the mapped
- * files that a cache would keep, such as those in /dev/shm. A change to such a file moves the counter only
- * during pindown_monitor_probe or pindown_monitor_get.
- * Returns 1 if you must call pindown_monitor_probe before each use of the buffer, and 0 for an ordinary
- *   watch. [or errno]
+/* Starts a watch that may cover a file. It works like pindown_monitor_watch, and also accepts shared
+ * memory and mapped files. What another process does to those moves the counter only when you name the
+ * buffer to pindown_monitor_count or pindown_monitor_probe.
+ * Returns 1 if the buffer is such memory, and 0 for an ordinary watch. [or errno]
  * Errors as for pindown_monitor_watch.
  * Threads: [safe] [parent's monitor] */
 int pindown_monitor_watch_shared(pindown_monitor* monitor, const void* addr, size_t length, uint64_t cookie);
@@ -101,10 +101,18 @@ int pindown_monitor_unwatch(pindown_monitor* monitor, uint64_t cookie);
  * See: pindown_monitor_watch, pindown_monitor_fd. */
 int pindown_monitor_get(pindown_monitor* monitor, pindown_notification* notifications, size_t capacity);
 
-/* Waits for late changes to reach the counter. The buffer is the `length` watched bytes at `addr`. Two kinds
- * of change can reach the counter late: an unmap by a raw system call, and a change to a mapped file. So
- * probe before you read the counter if pindown_monitor_get_kind gives `strict` or `uffd`, or if
- * pindown_monitor_watch_shared returned 1. The call enters the kernel only when it has to.
+/* Reads the counter, with every change counted. This is the one check to make before you trust an entry of
+ * your cache, under every kind of monitor. The `length` bytes at `addr` are those that you are about to use.
+ * If you never call pindown_monitor_watch_shared, they may be NULL and 0.
+ *
+ * The call enters the kernel only for shared memory, and where the monitor uses a userfaultfd.
+ * Returns the counter's value, or 0 if `monitor` is NULL.
+ * Threads: [safe] Fork: The counter of an inherited monitor stands still.
+ * See: pindown_monitor_get. */
+uint64_t pindown_monitor_count(pindown_monitor* monitor, const void* addr, size_t length);
+
+/* Waits for late changes to reach the counter. It does what pindown_monitor_count does for the `length`
+ * bytes at `addr`, but checks its arguments, and leaves it to you to read the counter.
  * -EINVAL: `monitor` is NULL. [bad range]
  * Threads: [safe] [parent's monitor] */
 int pindown_monitor_probe(pindown_monitor* monitor, const void* addr, size_t length);

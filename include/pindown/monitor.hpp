@@ -25,10 +25,8 @@ class Monitor {
   Monitor& operator=(const Monitor&) = delete;
   ~Monitor() { pindown_monitor_destroy(monitor_); }
 
-  // The fast path, a load and a comparison: whether get may have something.
-  [[nodiscard]] bool changed() const noexcept {
-    return __atomic_load_n(&counter_, __ATOMIC_ACQUIRE) != last_;
-  }
+  // Whether get may have something. Ask before each use of your cache.
+  [[nodiscard]] bool changed() const noexcept { return pindown_monitor_count(monitor_, nullptr, 0) != last_; }
 
   // Returns the part of the buffer that it filled.
   std::span<Notification> get(std::span<Notification> buffer) {

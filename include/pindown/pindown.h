@@ -24,8 +24,8 @@
  *   library. Define PINDOWN_NO_INLINE before the header to have a plain call.
  * [descriptor] = Wait for it with poll or epoll, and do not read or close it. If the program has closed it,
  *   the call stores -1.
- * [promise] = Without the kernel module, the monitor cannot see every change to shared memory and mapped
- *   files, so some are not kept. With this call you promise that nobody truncates the memory's file or
+ * [promise] = Without the kernel module, each hit in shared memory or a mapped file makes a system call,
+ *   and a few kinds are not kept. With this call you promise that nobody truncates the memory's file or
  *   punches holes in it, and that you change the mapping only through libc. The promise lasts until the pages
  *   are unmapped or the monitor has to start afresh. With the module, or the monitor `none`, it has no
  *   effect.
@@ -64,13 +64,14 @@
  *     Others: The backend refused the memory, and this is its error, such as -EFAULT for unmapped memory.
  * [watch errors] =
  *     -EFAULT: Part of the memory is not mapped.
- *     -EOPNOTSUPP: The monitor cannot watch memory of this kind.
- *     -EAGAIN: The mapping was changing at that moment.
+ *     -EOPNOTSUPP: The monitor cannot watch memory of this kind, or the process has doubt and no
+ *       userfaultfd.
+ *     -EAGAIN: The mapping was changing at that moment, or a discard of it may still be under way.
  *     -EBUSY: Another userfaultfd has the memory.
  *     -ENOSPC: The process is near its limit of mappings, or the user has all the watches that the kernel
  *       module allows.
  *     -ENOMEM: [no memory]
- *     -EIO: The program closed the monitor's descriptor, or overwrote its hooks in libc.
+ *     -EIO: The program closed the monitor's descriptor.
  * [descriptor errors] =
  *     -EMFILE, -ENFILE: The process or the system has no descriptor to spare.
  *     Others: eventfd or epoll failed, and this is its error. */
@@ -227,7 +228,10 @@ enum {
    * then get. An automatic budget always does this. */
   PINDOWN_SOFT_BUDGET = 1 << 2,
   /* Unpin ended regions from a thread of the cache's own. Set it only if that thread may call `unpin`. */
-  PINDOWN_PROGRESS_THREAD = 1 << 3
+  PINDOWN_PROGRESS_THREAD = 1 << 3,
+  /* Where the process has doubt and cannot use a userfaultfd, watch by the hooks alone. A hit can then be
+   * stale. It is for guarding a cache that would otherwise have less protection still. */
+  PINDOWN_TRUST_HOOKS = 1 << 4
 };
 
 /* A limit is a number, PINDOWN_AUTO or PINDOWN_UNLIMITED. A field that is 0 comes from the environment. */
@@ -369,8 +373,8 @@ int pindown_hold(pindown_cache* cache, pindown_region* region);
 
 /* Gives back one reference to a region. Call it once for each acquire, successful lookup or pindown_hold,
  * when the transfer has completed. The region normally stays cached. If this was its last reference, and it
- * has ended, was not kept, or lies in host memory that has changed, it is unpinned before the call returns.
- * The call does nothing if `cache` or `region` is NULL. [inlined]
+ * has ended, was not kept, or lies in private memory that has changed, it is unpinned before the call
+ * returns. The call does nothing if `cache` or `region` is NULL. [inlined]
  * Threads: [safe] The thread that releases need not be the one that acquired. [may unpin]
  * Fork: A child may release a region that was held at the fork. The parent's registration stays as it is.
  * See: pindown_acquire. */
@@ -539,7 +543,8 @@ int pindown_evict(pindown_cache* cache);
 
 /* Unpins the idle regions whose memory has changed. An acquire does this too, so you need the call only if
  * there may be no acquire for a long time. pindown_cache_fd tells you when to make it. It also checks every
- * region of a GPU or a dmabuf, of which an acquire checks only a few.
+ * region of a GPU or a dmabuf, of which an acquire checks only a few, and the next 64 MiB of shared memory.
+ * The descriptor does not signal what other processes do to that.
  * -EINVAL: `cache` is NULL.
  * Threads: [safe] [may unpin] Fork: [restarts] */
 int pindown_progress(pindown_cache* cache);
@@ -627,6 +632,14 @@ int pindown_options_resolve(pindown_options* options);
  *   error, and never NULL.
  * Threads: Each thread has its own text. Fork: A child starts with the text of the thread that forked. */
 const char* pindown_last_error(void);
+
+/* Tells what could change pages where no hook sees it. Such a thing is called doubt, and a compiler that
+ * works at run time is the usual cause. With doubt, the default monitor adds a userfaultfd, or else keeps
+ * nothing. The process is examined when it makes its first cache or monitor, unless that uses the kernel
+ * module.
+ * Returns a text that names the first cause and its file, or NULL if there is no doubt. You must not free it.
+ * Threads: [safe] Fork: A child is examined anew. */
+const char* pindown_doubt(void);
 
 /* Gives the name of a kind of monitor. `kind` is a pindown_monitor_kind, such as pindown_monitor_get_kind and
  * the statistics give. The name is the value of the environment variable PINDOWN_MONITOR that selects it.

@@ -25,6 +25,7 @@ requirements:
     - rdma-core
     - liburing
     - libboost-headers
+    - libcapstone
     - cli11
     - nlohmann_json
     - ucx

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 
 #include <atomic>
+#include <charconv>
 
 #include "base/system.hpp"
 
@@ -20,16 +21,14 @@ class Descriptor {
   explicit Descriptor(long opened) noexcept {
     const int number = above_standard_streams(static_cast<int>(opened));
     if (number < 0) return;
-    const long result = raw_syscall(SYS_fcntl, number, F_SETSIG, kMark);
-    const Mark mark = result == 0 ? Mark::signal : result == -EBADF ? Mark::path_only : Mark::none;
-    state_ = State{number, count_opening(number), mark};
+    state_ = State{number, count_opening(number), raw_syscall(SYS_fcntl, number, F_SETSIG, kMark) == 0};
   }
   // The copy shares its file with the owner of the original, so it gets no mark. Keep it only for a moment.
   static Descriptor copy_of(int original) noexcept {
     Descriptor copy;
     const auto number =
         static_cast<int>(raw_syscall(SYS_fcntl, original, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
-    if (number >= 0) copy.state_ = State{number, count_opening(number), Mark::none};
+    if (number >= 0) copy.state_ = State{number, count_opening(number), false};
     return copy;
   }
   Descriptor(Descriptor&& other) noexcept : state_(other.state_.exchange({})) {}
@@ -43,9 +42,6 @@ class Descriptor {
   explicit operator bool() const noexcept { return state_.load().number >= 0; }
   // The number, or -1 if the program has taken it. This makes a system call.
   [[nodiscard]] int get() const noexcept { return number_if_ours(state_); }
-
-  // Lets go of the number without closing it.
-  void abandon() noexcept { state_ = State{}; }
 
   // These give -EBADF once it has been taken.
   template <typename Argument>
@@ -67,11 +63,10 @@ class Descriptor {
   static constexpr int kCounted = 16384;
   static inline std::array<std::atomic<uint16_t>, kCounted> openings;
 
-  enum class Mark : uint16_t { none, signal, path_only };  // O_PATH allows no signal, but is itself rare
   struct alignas(8) State {
     int number = -1;
     uint16_t opening = 0;
-    Mark mark = Mark::none;
+    uint16_t is_marked = 0;
   };
 
   static uint16_t count_opening(int number) noexcept { return number < kCounted ? ++openings[number] : 0; }
@@ -85,9 +80,8 @@ class Descriptor {
   }
   static int number_if_ours(State state) noexcept {
     if (state.number < 0 || (state.number < kCounted && openings[state.number] != state.opening)) return -1;
-    if (state.mark == Mark::none) return state.number;
-    const long expected = state.mark == Mark::signal ? kMark : -EBADF;
-    return raw_syscall(SYS_fcntl, state.number, F_GETSIG) == expected ? state.number : -1;
+    return state.is_marked == 0 || raw_syscall(SYS_fcntl, state.number, F_GETSIG) == kMark ? state.number
+                                                                                           : -1;
   }
   static void close(State state) noexcept {
     if (const int number = number_if_ours(state); number >= 0) raw_syscall(SYS_close, number);
@@ -95,6 +89,13 @@ class Descriptor {
 
   std::atomic<State> state_{State{}};
 };
+
+// A name for the file that a descriptor leads to. The process's own folder is empty once main has ended.
+inline std::array<char, 48> path_of_descriptor(int descriptor) noexcept {
+  std::array<char, 48> path{"/proc/thread-self/fd/"};
+  std::to_chars(path.data() + std::strlen(path.data()), &path.back(), descriptor);
+  return path;
+}
 
 // Opens a file for reading. The result is empty on failure, and errno is left alone.
 inline Descriptor open_to_read(const char* path) noexcept {

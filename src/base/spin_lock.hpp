@@ -20,16 +20,23 @@ class SpinLock {
   void lock() noexcept {
     for (Backoff backoff; !try_lock();) backoff.pause();
   }
-  // Gives up on a holder that a signal has interrupted. That is the calling thread itself, or one that keeps
-  // the lock for a tenth of a second, as a garbage collector may make it. Nobody waits for it twice.
-  bool try_lock_patiently() noexcept {
+  // Gives up before the holder could have lost its processor.
+  bool try_lock_briefly() noexcept {
+    constexpr int kTries = 2000;
+    for (int tries = 0; tries < kTries; ++tries) {
+      if (try_lock()) return true;
+    }
+    return false;
+  }
+  // Gives up on a holder that has been stopped. That is the calling thread itself, or one that keeps the lock
+  // for longer than this, as a debugger or a garbage collector may make it. Nobody waits for it twice.
+  bool try_lock_for(std::chrono::milliseconds patience) noexcept {
     for (Backoff backoff; !try_lock(); backoff.pause()) {
-      if (backoff.slept(std::chrono::milliseconds(50))) holder_is_stuck_ = true;
+      if (backoff.slept(patience)) holder_is_stuck_ = true;
       if (holder_is_stuck_ || holder_.load(std::memory_order_relaxed) == pthread_self()) return false;
     }
     return true;
   }
-  [[nodiscard]] bool is_locked() const noexcept { return holder_.load(std::memory_order_relaxed) != 0; }
   void unlock() noexcept {
     holder_is_stuck_.store(false, std::memory_order_relaxed);
     holder_.store(0, std::memory_order_release);

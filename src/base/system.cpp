@@ -12,13 +12,16 @@ namespace pindown::detail {
 
 // The kernel places mappings downwards from the loader. Ours go round a window that is terabytes below, and
 // wherever the kernel likes if their place there is taken.
-long map_apart(size_t bytes, int protection) noexcept {
+uintptr_t address_apart(size_t bytes) noexcept {
   static std::atomic<uintptr_t> mapped_so_far;
   const uintptr_t loader = getauxval(AT_BASE);
   const uintptr_t window = pages_of(loader / 64, 1).begin;
   const uintptr_t offset = mapped_so_far.fetch_add(pages_of(uintptr_t{0}, bytes).size());
-  const uintptr_t hint = window != 0 ? loader - 2 * window + offset % window : 0;
-  return raw_syscall(SYS_mmap, hint, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return window != 0 ? loader - 2 * window + offset % window : 0;
+}
+
+long map_apart(size_t bytes, int protection) noexcept {
+  return raw_syscall(SYS_mmap, address_apart(bytes), bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
 void* map_pages(size_t bytes) noexcept {

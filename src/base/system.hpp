@@ -15,22 +15,36 @@
 
 namespace pindown::detail {
 
+// Each system call of ours is followed by these bytes, which do nothing. The scan then gives it no hook.
+#if defined(__x86_64__)
+inline constexpr size_t kSystemCallBytes = 2;
+#define PINDOWN_OWN_CALL_MARK 0x6e64697000841f0f  // a long nop
+#else
+inline constexpr size_t kSystemCallBytes = 4;
+#define PINDOWN_OWN_CALL_MARK 0xf28d2e1ff28dcc9f  // two moves to the zero register
+#endif
+inline constexpr uint64_t kOwnCallMark = PINDOWN_OWN_CALL_MARK;
+#define PINDOWN_TEXT_OF_(word) #word
+#define PINDOWN_TEXT_OF(word) PINDOWN_TEXT_OF_(word)
+#define PINDOWN_MARKED(instruction) instruction "; .quad " PINDOWN_TEXT_OF(PINDOWN_OWN_CALL_MARK) "\n"
+
 // Returns the kernel's own result, a negative errno on failure. Leaves errno alone, and is no
-// cancellation point.
+// cancellation point. No monitor's hook sees it, so it may change only memory of our own.
 template <typename... Arguments>
 long raw_syscall(long number, Arguments... arguments) noexcept {
   const std::array<long, 6> word{(long)arguments...};  // pointers and integers alike
 #if defined(__x86_64__)
   long result = number;
   // The moves are inside the statement because a call, such as a sanitizer's, clobbers register variables.
-  asm volatile("mov %4, %%r10; mov %5, %%r8; mov %6, %%r9; syscall"
+  asm volatile("mov %4, %%r10; mov %5, %%r8; mov %6, %%r9;" PINDOWN_MARKED("syscall")
                : "+a"(result)
                : "D"(word[0]), "S"(word[1]), "d"(word[2]), "g"(word[3]), "g"(word[4]), "g"(word[5])
                : "rcx", "r8", "r9", "r10", "r11", "memory");
   return result;
 #elif defined(__aarch64__)
   long result = 0;
-  asm volatile("mov x8, %1; ldp x0, x1, [%2]; ldp x2, x3, [%2, 16]; ldp x4, x5, [%2, 32]; svc 0; mov %0, x0"
+  asm volatile("mov x8, %1; ldp x0, x1, [%2]; ldp x2, x3, [%2, 16]; ldp x4, x5, [%2, 32];" PINDOWN_MARKED(
+                   "svc 0") "mov %0, x0"
                : "=r"(result)
                : "r"(number), "r"(word.data())
                : "x0", "x1", "x2", "x3", "x4", "x5", "x8", "memory");
@@ -75,6 +89,8 @@ template <typename T>
   return true;
 }
 
+// A hint for mmap, far from the program's mappings.
+uintptr_t address_apart(size_t bytes) noexcept;
 // Maps private memory far from the program's mappings, so that it neither joins one nor changes where the
 // next one goes. Returns the kernel's result. No hook of ours or of another library runs.
 long map_apart(size_t bytes, int protection) noexcept;

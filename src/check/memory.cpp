@@ -58,6 +58,12 @@ char* initialised_data() {
   return data.data() + (kPage - reinterpret_cast<uintptr_t>(data.data()) % kPage);
 }
 
+MappedFile map_shared_anonymous() {
+  return {mapped(mmap(nullptr, kSize, kReadWrite, MAP_SHARED | MAP_ANONYMOUS, -1, 0), "mmap"), -1, kSize};
+}
+
+MappedFile map_segment() { return {attach_segment(nullptr, 0), -1, kSize}; }
+
 MappedFile map_memfd() { return map_file(memfd_create("check", 0)); }
 
 MappedFile map_sealed_memfd() {

@@ -29,6 +29,9 @@ struct MappedFile {
   int file;
   size_t size;  // of the mapping. The file is twice as long, unless it has huge pages.
 };
+// These two have no descriptor.
+MappedFile map_shared_anonymous();
+MappedFile map_segment();
 MappedFile map_memfd();
 MappedFile map_sealed_memfd();
 MappedFile map_tmpfs_file();

@@ -12,23 +12,27 @@
 #include "base/descriptor.hpp"
 #include "check/child.hpp"
 #include "check/memory.hpp"
+#include "check/raw_calls.hpp"
 
 namespace pindown::check {
 namespace {
 
 constexpr long kPidfdOpenNumber = 434;  // on every architecture
 
-using detail::raw_syscall;
-
 constexpr int kDontNeedLocked = 24, kGuardInstall = 102, kGuardRemove = 103;
 
-// Fills a hole. This replaces nothing, so it gives a cache no second chance to notice.
+// Fills a hole. No hook sees it, so it gives a cache no second chance to notice.
 bool try_refill(char* at, size_t length) {
-  return raw_syscall(SYS_mmap, at, length, kReadWrite, kAnonymous | MAP_FIXED_NOREPLACE, -1, 0) ==
+  return detail::raw_syscall(SYS_mmap, at, length, kReadWrite, kAnonymous | MAP_FIXED_NOREPLACE, -1, 0) ==
          reinterpret_cast<long>(at);
 }
 void refill(char* at, size_t length = kSize) {
   if (!try_refill(at, length)) throw std::runtime_error("the address was not free again");
+}
+
+void must_raw(long result, const char* call) {
+  errno = static_cast<int>(-result);
+  must(!detail::is_error(result), call);
 }
 
 void around(Trial& trial, char* at, const std::function<void()>& change) {
@@ -50,7 +54,8 @@ void on_file(Trial& trial) {
 }
 
 void unmap(char* at) { must(munmap(at, kSize) == 0, "munmap"); }
-void unmap_raw(char* at) { raw_syscall(SYS_munmap, at, kSize); }
+void unmap_raw(char* at) { inline_syscall(SYS_munmap, at, kSize); }
+void unmap_generated(char* at) { generated_syscall(SYS_munmap, at, kSize); }
 
 template <void (*remove)(char*)>
 void remove_and_refill(char* at) {
@@ -81,7 +86,11 @@ template <int... advice>
 void advise(char* at) {
   (must(madvise(at, kSize, advice) == 0, "advice"), ...);
 }
-void discard_raw(char* at) { raw_syscall(SYS_madvise, at, kSize, MADV_DONTNEED); }
+template <int... advice>
+void advise_raw(char* at) {
+  (must_raw(inline_syscall(SYS_madvise, at, kSize, advice), "advice"), ...);
+}
+void discard_generated(char* at) { generated_syscall(SYS_madvise, at, kSize, MADV_DONTNEED); }
 
 // Since Linux 6.13 a process may give itself any advice in this way.
 template <int... advice>
@@ -100,6 +109,14 @@ void protect_and_unprotect(char* at) {
 }
 
 void attach_over(char* at) { attach_segment(at, SHM_REMAP); }
+
+void attach_over_raw(char* at) {
+  const int id = shmget(IPC_PRIVATE, kSize, 0600);
+  must(id >= 0, "shmget");
+  const long attached = inline_syscall(SYS_shmat, id, at, SHM_REMAP);
+  shmctl(id, IPC_RMID, nullptr);
+  must_raw(attached, "shmat");
+}
 
 void detach_segment(Trial& trial) {
   char* at = attach_segment(nullptr, 0);
@@ -129,6 +146,17 @@ void remove_pages(const MappedFile& mapping) { advise<MADV_REMOVE>(mapping.at); 
 
 void remap_pages(const MappedFile& mapping) {
   must(remap_file_pages(mapping.at, kSize, 0, kSize / kPage, 0) == 0, "remap_file_pages");
+}
+
+void remap_pages_raw(const MappedFile& mapping) {
+  must_raw(inline_syscall(SYS_remap_file_pages, mapping.at, kSize, 0, kSize / kPage, 0), "remap_file_pages");
+}
+
+// The code is there before the memory is cached, as a compiler's would be.
+template <void (*change)(Trial&)>
+void with_generated_code(Trial& trial) {
+  generated_syscall(SYS_getpid);
+  change(trial);
 }
 
 template <void (*change)(const MappedFile&)>
@@ -212,59 +240,59 @@ std::vector<PageChange> catalogue() {
   return {
       {"munmap", 0, on_anonymous<remove_and_refill<unmap>>},
       {"munmap_middle", 0, on_anonymous<unmap_middle>},
-      {"munmap_raw", kRaw, on_anonymous<remove_and_refill<unmap_raw>>},
+      {"munmap_raw", 0, on_anonymous<remove_and_refill<unmap_raw>>},
+      {"munmap_generated", kGenerated, with_generated_code<on_anonymous<remove_and_refill<unmap_generated>>>},
       {"map_fixed", 0, on_anonymous<map_over>},
       {"mremap_away", 0, on_anonymous<remove_and_refill<move_away>>},
       {"mremap_onto", 0, on_anonymous<move_onto>},
       {"mremap_shrink", 0, on_anonymous<shrink_by_mremap>},
       {"mremap_dontunmap", 0, on_anonymous<move_and_leave_mapped>},
-      {"madv_dontneed", 0, on_anonymous<advise<MADV_DONTNEED>>},
-      {"madv_dontneed_raw", kRaw, on_anonymous<discard_raw>},
-      {"madv_dontneed_locked", 0, on_anonymous<advise<kDontNeedLocked>>},
-      {"madv_free", kHarmless, on_anonymous<advise<MADV_FREE, detail::kPageOut>>},
+      {"madv_dontneed", kDiscard, on_anonymous<advise<MADV_DONTNEED>>},
+      {"madv_dontneed_raw", kDiscard, on_anonymous<advise_raw<MADV_DONTNEED>>},
+      {"madv_dontneed_generated", kDiscard | kGenerated,
+       with_generated_code<on_anonymous<discard_generated>>},
+      {"madv_dontneed_locked", kDiscard, on_anonymous<advise<kDontNeedLocked>>},
+      {"madv_free", kDiscard | kHarmless, on_anonymous<advise<MADV_FREE, detail::kPageOut>>},
       {"madv_guard_install", kNoEvent, on_anonymous<advise<kGuardInstall, kGuardRemove>>},
-      {"madv_remove", kFile | kByTrial, on_file<map_memfd, remove_pages>},
-      {"madv_remove_elsewhere", kFile | kByTrial, on_file<map_memfd, elsewhere<remove_pages>>},
-      {"process_madvise", 0, on_anonymous<advise_by_pidfd<MADV_DONTNEED>>},
+      {"madv_guard_install_raw", kNoEvent, on_anonymous<advise_raw<kGuardInstall, kGuardRemove>>},
+      {"madv_remove", kShared, on_file<map_memfd, remove_pages>},
+      {"madv_remove_elsewhere", kShared, on_file<map_memfd, elsewhere<remove_pages>>},
+      {"shared_anonymous_remove", kShared, on_file<map_shared_anonymous, elsewhere<remove_pages>>},
+      {"process_madvise", kDiscard, on_anonymous<advise_by_pidfd<MADV_DONTNEED>>},
       {"process_madvise_guard", kNoEvent, on_anonymous<advise_by_pidfd<kGuardInstall, kGuardRemove>>},
       {"brk_shrink", 0, shrink_heap},
       {"free_large_block", 0, free_large_block},
-      {"shmdt", kShared, detach_segment},
-      {"shmat_remap", kNoEvent, on_anonymous<attach_over>},
-      {"hole_punch", kFile | kByTrial, on_file<map_memfd, punch_hole>},
-      {"truncate", kFile | kByTrial, on_file<map_memfd, truncate_and_regrow>},
-      {"remap_file_pages", kFile, on_file<map_tmpfs_file, remap_pages>},
-      {"sealed_memfd_truncate", kFile, on_file<map_sealed_memfd, elsewhere<truncate_and_regrow>>},
-      {"tmpfs_truncate", kFile, on_file<map_tmpfs_file, elsewhere<truncate_and_regrow>>},
-      {"tmpfs_hole_punch", kFile, on_file<map_tmpfs_file, elsewhere<punch_hole>>},
-      {"window_madv_remove", kFile, on_file<map_window, elsewhere<remove_pages>>},
-      {"hugetlbfs_truncate", kFile, on_file<map_hugetlbfs_file, elsewhere<truncate_and_regrow>>},
-      {"hugetlbfs_hole_punch", kFile, on_file<map_hugetlbfs_file, elsewhere<punch_hole>>},
-      {"local_file_truncate", kFile | kByTrial, on_file<map_local_file, elsewhere<truncate_and_regrow>>},
-      {"static_data_dontneed", kStatic, discard_data},
+      {"shmdt", kShared | kUnarmable, detach_segment},
+      {"segment_remove", kShared | kUnarmable, on_file<map_segment, elsewhere<remove_pages>>},
+      {"shmat_remap", kNoEvent | kLeavesASegment, on_anonymous<attach_over>},
+      {"shmat_remap_raw", kNoEvent | kLeavesASegment, on_anonymous<attach_over_raw>},
+      {"hole_punch", kShared, on_file<map_memfd, punch_hole>},
+      {"truncate", kShared, on_file<map_memfd, truncate_and_regrow>},
+      {"remap_file_pages", kShared, on_file<map_tmpfs_file, remap_pages>},
+      {"remap_file_pages_raw", kShared, on_file<map_tmpfs_file, remap_pages_raw>},
+      {"sealed_memfd_truncate", kShared, on_file<map_sealed_memfd, elsewhere<truncate_and_regrow>>},
+      {"tmpfs_truncate", kShared, on_file<map_tmpfs_file, elsewhere<truncate_and_regrow>>},
+      {"tmpfs_hole_punch", kShared, on_file<map_tmpfs_file, elsewhere<punch_hole>>},
+      {"window_madv_remove", kShared, on_file<map_window, elsewhere<remove_pages>>},
+      {"hugetlbfs_truncate", kShared, on_file<map_hugetlbfs_file, elsewhere<truncate_and_regrow>>},
+      {"hugetlbfs_hole_punch", kShared, on_file<map_hugetlbfs_file, elsewhere<punch_hole>>},
+      {"local_file_truncate", kShared | kUnarmable, on_file<map_local_file, elsewhere<truncate_and_regrow>>},
+      {"static_data_dontneed", kUnarmable, discard_data},
       {"mprotect_then_write", harmless_from("5.19"), on_anonymous<protect_and_unprotect>},
       {"fork_then_write", harmless_from("5.9"), on_anonymous<fork_and_stay>},
-      {"hugetlb_fork_then_write", harmless_from("5.12") | kByTrial,
+      {"hugetlb_fork_then_write", harmless_from("5.12") | kHugetlb,
        on_anonymous<fork_and_stay, map_huge_page>},
-      {"munmap_race", kRace, race<unmap>},
-      {"munmap_race_raw", kRace | kRaw, race<unmap_raw>},
+      {"munmap_race", 0, race<unmap>},
+      {"munmap_race_raw", 0, race<unmap_raw>},
+      {"munmap_race_generated", kGenerated, with_generated_code<race<unmap_generated>>},
   };
 }
 
 }  // namespace
 
 bool PageChange::may_go_unseen_by(pindown_monitor_kind monitor) const {
-  switch (monitor) {
-    case PINDOWN_MONITOR_AUTO:
-    case PINDOWN_MONITOR_HYBRID:
-      return is(kRaw | kRace);
-    case PINDOWN_MONITOR_UFFD:
-      return is(kNoEvent);
-    case PINDOWN_MONITOR_HOOKS:
-      return is(kRaw);
-    default:
-      return false;
-  }
+  return (monitor == PINDOWN_MONITOR_UFFD && is(kNoEvent)) ||
+         (monitor == PINDOWN_MONITOR_HOOKS && is(kGenerated));
 }
 
 std::span<const PageChange> page_changes() {

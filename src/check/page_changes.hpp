@@ -9,14 +9,14 @@ namespace pindown::check {
 
 struct PageChange {
   enum Traits : unsigned {
-    kRaw = 1,        // bypasses libc
-    kNoEvent = 2,    // the userfaultfd reports nothing
-    kRace = 4,       // another thread reuses the address at once
-    kShared = 8,     // the memory is shared and has no file, so only the module keeps it
-    kHarmless = 16,  // the kernel leaves pinned pages in place, so no cache goes stale
-    kFile = 32,      // the memory is a file's, so a monitor with no hooks does not keep it
-    kByTrial = 64,   // whether it is kept depends on the kernel or the file system
-    kStatic = 128,   // the program's own data, which needs hooks before Linux 6.7
+    kGenerated = 1,        // made by code that no hook can see
+    kNoEvent = 2,          // a userfaultfd reports nothing
+    kDiscard = 4,          // a userfaultfd reports its start, and not its end
+    kHarmless = 8,         // the kernel leaves pinned pages in place, so no cache goes stale
+    kShared = 16,          // the memory is shared or a file's, so it needs a witness
+    kUnarmable = 32,       // the backstop does not take the memory
+    kLeavesASegment = 64,  // nor what the change leaves there
+    kHugetlb = 128,        // the backstop takes the memory only from Linux 5.19
   };
 
   const char* name;

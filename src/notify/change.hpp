@@ -1,4 +1,4 @@
-// What the event sources report.
+// What the hooks and the backstop report.
 #pragma once
 
 #include "base/range.hpp"
@@ -6,16 +6,28 @@
 namespace pindown::detail {
 
 enum class Effect : uint8_t {
-  discard,  // the pages go, and the mapping stays
-  unmap,    // the mapping goes too, and any watch with it
-  arrive,   // a mapping has moved here, and brought the kernel's watch along
-  unknown,  // any of these may have happened, anywhere in the range
+  discard,             // the pages go, and the mapping stays
+  unfinished_discard,  // the same, at a later moment that nobody will report
+  unmap,               // the mapping may go too
+
+  // A new mapping has the range, and whatever had it before is gone.
+  map_private,   // only this process's own calls can change its pages
+  map_reserved,  // the same, but it allows no access yet
+  map_other,
+
+  // No page changes.
+  allow_access,
+  forbid_access,
+  none,
 };
 
 struct Change {
+  [[nodiscard]] bool takes_pages() const { return effect < Effect::allow_access; }
+  [[nodiscard]] bool takes_mapping() const { return takes_pages() && effect >= Effect::unmap; }
+  [[nodiscard]] bool maps() const { return takes_mapping() && effect != Effect::unmap; }
+
   Range range;
   Effect effect = Effect::unmap;
-  bool raw = false;  // no hook announced it
 };
 
 }  // namespace pindown::detail

@@ -16,7 +16,8 @@ class ChangedRanges {
   void add(Range range) noexcept {
     if (!exact_.add(range)) overflow_ = overflow_.hull(range);
   }
-  [[nodiscard]] bool empty() const noexcept { return exact_.empty() && overflow_.empty(); }
+  // What has had to be widened stays.
+  void erase(Range range) noexcept { exact_.erase(range); }
   [[nodiscard]] bool overlaps(Range range) const noexcept {
     return exact_.overlaps(range) || overflow_.overlaps(range);
   }
@@ -37,10 +38,6 @@ class ChangedRanges {
   void clear() noexcept {
     exact_.clear();
     overflow_ = {};
-  }
-  void swap(ChangedRanges& other) noexcept {
-    exact_.swap(other.exact_);
-    std::swap(overflow_, other.overflow_);
   }
 
  private:

@@ -1,29 +1,21 @@
-// Knows which mappings are watched for which subscriber, and hands each change from an event source to the
-// queues that watch its range. docs/freshness.md argues why none is missed.
+// Hands each change to the queues that it concerns, and remembers what the changes tell of the address space.
+// docs/freshness.md argues why none is missed.
 #pragma once
 
-#include <boost/intrusive/list.hpp>
 #include <memory>
+#include <mutex>
 
+#include "base/spin_lock.hpp"
 #include "notify/counter_table.hpp"
-#include "notify/event_queue.hpp"
-#include "notify/exposure.hpp"
 #include "notify/inbox.hpp"
-#include "notify/mappings.hpp"
-#include "notify/purged_ranges.hpp"
-#include "notify/raw_discards.hpp"
+#include "notify/interests.hpp"
+#include "notify/maps/private_memory.hpp"
+#include "notify/refusal.hpp"
 #include "notify/subscriber.hpp"
 
 namespace pindown::detail {
 
-// What may be watched beside private memory.
-enum class Allowed : uint8_t {
-  nothing_shared,
-  watched_files,  // those that a source follows
-  all_shared,     // on the user's promise
-};
-
-// Thread-safe. What the hooks and the reader call is also safe beneath malloc and in a signal handler.
+// Thread-safe.
 class Dispatcher {
  public:
   Dispatcher();
@@ -33,120 +25,77 @@ class Dispatcher {
 
   // True in a forked child, however it was made. Every counter then reads 0, and no other call is allowed.
   [[nodiscard]] bool inherited() const noexcept { return !unlocked_.alive; }
-  // For a forked child, which must not hold its parent's descriptors.
-  void close_descriptors() noexcept { mappings_.close_descriptor(); }
 
   // For subscribers.
 
-  // Each source must live as long as the dispatcher. Throws.
-  std::unique_ptr<EventQueue> open_queue(const EventSources& sources, uint64_t* mirror,
-                                         bool skips_single_use = false);
+  // Throws.
+  std::unique_ptr<EventQueue> open_queue(uint64_t* mirror);
   void close_queue(std::unique_ptr<EventQueue> queue) noexcept;
-  // Null on success.
-  const Refusal* watch(EventQueue& queue, Range range, Allowed allowed) noexcept;
-  // Allows whatever shared memory is in the range now, until that is unmapped. Null on success.
-  const Refusal* accept_promise(EventQueue& queue, Range range) noexcept;
-  // Stops watching the mappings in the range that the subscriber no longer needs, if that is cheap.
-  void unwatch(EventQueue& queue, Range range, const Subscriber& subscriber) noexcept;
+
+  struct Watched {
+    const Refusal* refusal = nullptr;
+    bool is_private = false;  // it is known to be
+    bool is_promised = false;
+  };
+  // From now the queue gets the changes that are reported in the range, at least until the first.
+  Watched watch(EventQueue& queue, Range range) noexcept;
+  // False if there is no memory.
+  bool accept_promise(EventQueue& queue, Range range) noexcept;
+  void withdraw_promise(EventQueue& queue, Range range) noexcept;
   // Hands over every change that the counter had counted at the call. The subscriber runs without our lock.
   void drain(EventQueue& queue, Subscriber& subscriber) noexcept;
-  // Both are for subscribers that have the hooks and the userfaultfd. The counters move when this changes.
-  [[nodiscard]] Probing probing() const noexcept { return exposure_.probing(); }
-  [[nodiscard]] bool exposed(Range range) noexcept;
 
-  // For the hooks, which run on the thread that makes the call.
+  // For those who learn of changes. These are safe beneath malloc and in a signal handler, and hardly wait.
 
-  // No watch begins in the range until the ticket comes back.
-  InFlight::Ticket begin_call(Range range) noexcept { return unlocked_.in_flight.enter(range); }
-  void before_change(const Change& change) noexcept;
-  // `change` covers all that the call announced.
-  void end_call(InFlight::Ticket ticket, const Change& change, bool still_mapped) noexcept;
-  // For a call that names where its mapping should go.
-  void before_map(Range range) noexcept;
-  // With `rounded_up`, the kernel may have mapped more, to fill a huge page.
-  // `shared_file` is the descriptor of a shared mapping, or -1.
-  void after_map(Range range, bool rounded_up, int shared_file = -1) noexcept;
-  // What shmdt would detach, if any subscriber could care.
-  Range segment_at(uintptr_t address) noexcept;
-  // Before a call changes the protection of mappings, or another of their flags.
-  void before_flags_change(Range range) noexcept;
-  // For a kernel that will copy these pages at their next write, even if they are pinned.
-  void after_write_protection(Range range) noexcept;
-
-  // A child could never join the parts of a mapping that we have split.
-  void before_fork() noexcept;
-  void after_fork_in_parent() noexcept { --forks_; }
-
-  // For a source that may not wait for the lock.
-
-  // Queues the change and then moves every counter.
-  void post(const Change& change) noexcept;
-  // The two halves of post, for a source that must move the counters before it can read the change.
+  // The counters have moved on return. Returns whether the range was known to be private memory.
+  bool report(const Change& change) noexcept;
+  // For a change whose range is not yet known, or that concerns no range.
   void increment_all_counters() noexcept { unlocked_.counters.increment_all(); }
-  void post_counted(const Change& change) noexcept { unlocked_.inbox.push(change); }
-  // Keeps the inbox from filling. It waits for the lock only if the inbox is close to that.
-  void empty_inbox() noexcept;
-  [[nodiscard]] const InFlight& in_flight() const noexcept { return unlocked_.in_flight; }
 
-  // For a source whose records our lock guards.
+  // For records that must follow each unmap.
 
-  // The body gets the process's mappings. It may not allocate, or make a call that a hook sees.
+  // It hears under our lock, and before the call returns if it `may_have` something in the range.
+  struct UnmapListener : Subscriber {
+    [[nodiscard]] virtual bool may_have(Range range) const noexcept = 0;
+
+   protected:
+    ~UnmapListener() = default;
+  };
+  // Call it before any other thread can call us.
+  void tell_of_unmaps(UnmapListener& listener) noexcept { unmap_listener_ = &listener; }
+  // No change is delivered while the body runs. It may not allocate, or make a call that a hook sees.
   template <typename Body>
   auto with_lock(Body body) noexcept {
-    const Lock lock(lock_);
-    catch_up();
-    return body(mappings_);
+    const Lock lock = lock_and_catch_up();
+    return body();
   }
-  // Only such a body may call this.
+  // Only such a body may call these.
+  [[nodiscard]] bool is_private(Range range) const noexcept { return private_.contains(range); }
   void deliver(const Change& change) noexcept;
-  [[nodiscard]] bool is_locked() const noexcept { return lock_.is_locked(); }
-
-  // For a source that starts or stops.
-
-  // `safe` is older memory that counts as made through a hook.
-  void set_hooks_reporting(bool reporting, std::span<const Range> safe = {}) noexcept;
-  void probe_always() noexcept;
-  // Ends the source's watches. To the queues that rely on it, everything has changed.
-  void end_watches(EventSource& source) noexcept;
+  void learn(const Change& mapping) noexcept { private_.note(mapping); }
 
  private:
   using Lock = std::unique_lock<SpinLock>;
   // What is used without the lock. A forked child finds it zeroed.
   struct Unlocked {
     std::atomic<bool> alive;
-    alignas(128) InFlight in_flight;
     alignas(128) Inbox inbox;
     CounterTable counters;
   };
 
-  // The result may not own the lock.
-  Lock lock_for_hook() noexcept;
-
-  // These need the lock.
+  Lock lock_and_catch_up() noexcept;
   void catch_up() noexcept;
-  const Refusal* watch_mapping(EventQueue& queue, Range wanted, Allowed allowed,
-                               const InFlight::Snapshot& changing) noexcept;
-  const Refusal* check(const EventQueue& queue, std::optional<Mapping>& mapping, Allowed allowed) noexcept;
-  void drop_watch(EventQueue& queue, Range piece, size_t largest) noexcept;
-  void consider_leaving_unwatched(Range discarded) noexcept;
-  void forget_rejoined() noexcept;
-  [[nodiscard]] bool has_watch_in(Range range) const noexcept;
-  void watch_again(EventQueue& queue, Range discarded) noexcept;
-  void keep_joined(Range range) noexcept;
 
   Arena arena_;
   Unlocked& unlocked_;
 
-  SpinLock lock_;         // never held around malloc, a backend, or a call that a hook would see
-  EventSources sources_;  // of every queue so far
-  Mappings mappings_;
+  SpinLock lock_;  // never held around malloc, a backend, or a call that a hook would see
   Pool<RangeSet::Piece> pieces_{arena_};
-  Exposure exposure_{pieces_};
-  RawDiscards raw_discards_{pieces_};
-  PurgedRanges purged_{pieces_};
-  boost::intrusive::list<EventQueue> queues_;
-  std::atomic<unsigned> forks_ = 0;             // under way
-  std::atomic<bool> watches_segments_ = false;  // now or ever
+  Interests interests_{arena_};
+  PrivateMemory private_{pieces_};
+  ChangedRanges unfinished_{pieces_};  // discards that may still be to come
+  bool hears_of_maps_ = false;
+  UnmapListener* unmap_listener_ = nullptr;
 };
 
 }  // namespace pindown::detail

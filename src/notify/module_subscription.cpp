@@ -46,7 +46,7 @@ long ModuleSubscription::restarting_ioctl(unsigned long request, const void* arg
 
 void ModuleSubscription::Unmap::operator()(Counter* counter) const { munmap(counter, page_size()); }
 
-const Refusal* ModuleSubscription::watch(Range range, Cookie cookie, bool /*checks_files*/) noexcept {
+const Refusal* ModuleSubscription::watch(Range range, Cookie cookie, Sharing /*sharing*/) noexcept {
   const pindown_device_watch request{cookie, range.begin, range.size(), 0};
   const long result = restarting_ioctl(PINDOWN_IOCTL_WATCH, &request);
   if (result == 0) return nullptr;
@@ -56,7 +56,7 @@ const Refusal* ModuleSubscription::watch(Range range, Cookie cookie, bool /*chec
   return &kMonitorLost;
 }
 
-void ModuleSubscription::unwatch(Range /*range*/, Cookie cookie, const Subscriber& /*subscriber*/) noexcept {
+void ModuleSubscription::unwatch(Range /*range*/, Cookie cookie) noexcept {
   const pindown_device_unwatch request{cookie};
   device_.ioctl(PINDOWN_IOCTL_UNWATCH, &request);
 }

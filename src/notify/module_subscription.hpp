@@ -13,8 +13,8 @@ class ModuleSubscription final : public Subscription {
 
   [[nodiscard]] const Counter& counter() const noexcept override { return *counter_; }
   [[nodiscard]] pindown_monitor_kind kind() const noexcept override { return PINDOWN_MONITOR_MODULE; }
-  [[nodiscard]] const Refusal* watch(Range range, Cookie cookie, bool checks_files) noexcept override;
-  void unwatch(Range range, Cookie cookie, const Subscriber& subscriber) noexcept override;
+  [[nodiscard]] const Refusal* watch(Range range, Cookie cookie, Sharing sharing) noexcept override;
+  void unwatch(Range range, Cookie cookie) noexcept override;
   void drain(Subscriber& subscriber) noexcept override;
   int descriptor() override { return device_.get(); }
 

@@ -3,22 +3,20 @@
 namespace pindown::detail {
 
 bool RangeSet::add(Range range) noexcept {
+  if (range.empty()) return true;
   const auto first = pieces_.lower_bound(range.begin);
-  if (first == pieces_.end() || first->range.begin > range.end) return replace(range);
+  if (first == pieces_.end() || first->range.begin > range.end) {
+    Piece* piece = pool_.take();
+    if (piece == nullptr) return false;
+    piece->range = range;
+    pieces_.insert_before(first, *piece);
+    return true;
+  }
   for (auto next = std::next(first); next != pieces_.end() && next->range.begin <= range.end;) {
     range = range.hull(next->range);
     next = pieces_.erase_and_dispose(next, [this](Piece* piece) { pool_.give(piece); });
   }
   first->range = first->range.hull(range);
-  return true;
-}
-
-bool RangeSet::replace(Range range) noexcept {
-  Piece* piece = pool_.take();
-  if (piece == nullptr) return false;
-  if (!erase(range)) return pool_.give(piece), false;
-  piece->range = range;
-  pieces_.insert(*piece);
   return true;
 }
 

@@ -23,14 +23,10 @@ class RangeSet {
 
   // Joins the range with the pieces that it overlaps or touches.
   bool add(Range range) noexcept;
-  // Makes the range a piece of its own, in place of whatever overlaps it.
-  bool replace(Range range) noexcept;
   bool erase(Range range) noexcept;
   // Never fails: with no memory to split a piece, it erases all of that piece. Returns what it erased.
   Range erase_at_least(Range range) noexcept;
   void clear() noexcept;
-  // The two must have the same pool.
-  void swap(RangeSet& other) noexcept { pieces_.swap(other.pieces_); }
 
   [[nodiscard]] bool empty() const noexcept { return pieces_.empty(); }
   [[nodiscard]] size_t size() const noexcept { return pieces_.size(); }

@@ -1,82 +1,165 @@
 #include "notify/user_subscription.hpp"
 
+#include <cstdio>
+
 namespace pindown::detail {
+namespace {
+
+void warn_once(const char* loss, const char* doubt, const char* obstacle = nullptr) {
+  static std::atomic<bool> warned;
+  if (warned.exchange(true)) return;
+  std::fprintf(stderr, "pindown: %s, because the hooks cannot see %s%s%s. The kernel module would help.\n",
+               loss, doubt, obstacle != nullptr ? ", and " : "", obstacle != nullptr ? obstacle : "");
+}
+
+}  // namespace
 
 UserSubscription::UserSubscription(const SubscriptionOptions& options) : options_(options) {
   const pindown_monitor_kind kind = options.kind;
+  if (kind != PINDOWN_MONITOR_UFFD && kind != PINDOWN_MONITOR_NONE) has_hooks_ = process_.start_hooks();
+  if (!has_hooks_ && (kind == PINDOWN_MONITOR_HOOKS || kind == PINDOWN_MONITOR_STRICT))
+    fail(EOPNOTSUPP, "the hooks cannot see ", process_.doubt.text());
+  queue_ = process_.dispatcher.open_queue(options.mirror);
   try {
-    if (kind != PINDOWN_MONITOR_HOOKS && kind != PINDOWN_MONITOR_NONE) use(events_.userfaultfd());
-    if (kind != PINDOWN_MONITOR_UFFD && kind != PINDOWN_MONITOR_NONE) use(events_.hooks());
-    if (kind == PINDOWN_MONITOR_HOOKS && !events_.hooks().proved()) fail(EOPNOTSUPP, HookSource::kBypassed);
-    follows_files_ = !options.keep_shared && std::ranges::count(sources_, &events_.hooks()) != 0 &&
-                     events_.hooks().proved();
-    if (follows_files_) use(events_.files());
-    queue_ = events_.dispatcher().open_queue(sources_, options.mirror, options.skips_single_use);
+    if (kind == PINDOWN_MONITOR_STRICT || kind == PINDOWN_MONITOR_UFFD) {
+      process_.backstop.add_user();
+      backstop_ = Joining::joined;
+    }
   } catch (...) {
-    leave_sources();
+    process_.dispatcher.close_queue(std::move(queue_));
     throw;
   }
+  if (kind == PINDOWN_MONITOR_HYBRID && process_.doubt.is_lasting() && join_backstop() && !has_hooks_)
+    warn_once("each hit makes a system call, and shared memory is not kept", process_.doubt.text());
+  process_.add_subscription();
 }
 
 UserSubscription::~UserSubscription() {
-  events_.dispatcher().close_queue(std::move(queue_));
-  leave_sources();
+  process_.dispatcher.close_queue(std::move(queue_));
+  if (backstop_ == Joining::joined) process_.backstop.remove_user();
+  process_.remove_subscription();
 }
 
-void UserSubscription::use(EventSource& source) {
-  source.add_user();
-  sources_.push_back(&source);
-}
-
-// The userfaultfd goes first, so that the hooks report for as long as it watches anything.
-void UserSubscription::leave_sources() noexcept {
-  for (EventSource* source : sources_) source->remove_user();
+bool UserSubscription::wants_backstop() const noexcept {
+  if (options_.kind == PINDOWN_MONITOR_HYBRID) return process_.doubt.is_present();
+  return options_.kind == PINDOWN_MONITOR_STRICT || options_.kind == PINDOWN_MONITOR_UFFD;
 }
 
 pindown_monitor_kind UserSubscription::kind() const noexcept {
-  const bool escalated = options_.kind == PINDOWN_MONITOR_HYBRID && probing() == Probing::always;
-  return escalated ? PINDOWN_MONITOR_STRICT : options_.kind;
+  if (options_.kind != PINDOWN_MONITOR_HYBRID || !wants_backstop()) return options_.kind;
+  if (backstop_ >= Joining::failed) return trusts_hooks() ? PINDOWN_MONITOR_HOOKS : PINDOWN_MONITOR_NONE;
+  return has_hooks_ ? PINDOWN_MONITOR_STRICT : PINDOWN_MONITOR_UFFD;
 }
 
-Probing UserSubscription::probing() const noexcept {
-  if (options_.kind == PINDOWN_MONITOR_HYBRID) return events_.dispatcher().probing();
-  const bool probes = options_.kind == PINDOWN_MONITOR_STRICT || options_.kind == PINDOWN_MONITOR_UFFD;
-  return probes ? Probing::always : Probing::never;
-}
-
-bool UserSubscription::await_events() const noexcept {
-  check_files();
-  if (probing() == Probing::never || events_.userfaultfd().await_events()) return true;
-  events_.userfaultfd().restart_if_lost();
-  return false;
-}
-
-const Refusal* UserSubscription::watch(Range range, Cookie /*cookie*/, bool checks_files) noexcept {
-  if (options_.kind == PINDOWN_MONITOR_NONE) return &kNoMonitor;
-  const Allowed allowed = options_.keep_shared ? Allowed::all_shared : Allowed::nothing_shared;
-  const Refusal* refusal = events_.dispatcher().watch(*queue_, range, allowed);
-  if (refusal == &kMonitorLost && queue_->needs_watches()) {
-    events_.userfaultfd().restart_if_lost();
-    refusal = events_.dispatcher().watch(*queue_, range, allowed);
+// A lack of memory or of descriptors may pass, so the next watch tries again.
+bool UserSubscription::join_backstop() noexcept {
+  if (backstop_ == Joining::joined) return true;
+  const std::lock_guard locked(joining_);
+  if (backstop_ == Joining::joined || backstop_ == Joining::forbidden) return backstop_ == Joining::joined;
+  try {
+    if (may_use_nvidia_hmm()) fail(EPERM, "NVIDIA's driver would refuse memory that has a userfaultfd");
+    process_.backstop.add_user();
+    backstop_ = Joining::joined;
+  } catch (const Error& error) {
+    const bool may_pass = error.code() == ENOMEM || error.code() == EMFILE || error.code() == EAGAIN;
+    std::snprintf(obstacle_.data(), obstacle_.size(), "%s", error.what());
+    backstop_ = may_pass ? Joining::failed : Joining::forbidden;
+  } catch (const std::exception&) {
+    backstop_ = Joining::failed;
   }
-  if (refusal == nullptr && !checks_files && needs_file_check(range)) return &kShared;
-  return refusal == &kShared && checks_files && follows_files_
-             ? events_.files().watch_with_files(*queue_, range)
-             : refusal;
+  queue_->counter->increment();  // the kind may have changed, and a poller must come to follow the backstop
+  return backstop_ == Joining::joined;
 }
 
+void UserSubscription::warn_of_no_backstop() noexcept {
+  if (backstop_ != Joining::forbidden || !process_.doubt.is_lasting()) return;
+  warn_once(trusts_hooks() ? "the stack's cache is only partly protected" : "no registration is kept",
+            process_.doubt.text(), obstacle_.data());
+}
+
+bool UserSubscription::probes_within(Range range) const noexcept {
+  return uses_witnesses() && process_.witnesses.overlap(range);
+}
+
+bool UserSubscription::probe(Range range) const noexcept {
+  if (uses_witnesses()) process_.witnesses.check(range);
+  return backstop_ != Joining::joined || !wants_backstop() || process_.backstop.probe();
+}
+
+void UserSubscription::probe_some_shared() const noexcept {
+  if (uses_witnesses()) process_.witnesses.check_some();
+}
+
+// The interest comes first. Whatever happens after the later steps have looked, doubt included, then ends the
+// watch.
+const Refusal* UserSubscription::watch(Range range, Cookie /*cookie*/, Sharing sharing) noexcept {
+  if (is_off()) return &kNoMonitor;
+  const Dispatcher::Watched watched = process_.dispatcher.watch(*queue_, range);
+  if (watched.refusal != nullptr) return watched.refusal;
+  const bool wanted = wants_backstop();
+  const bool with_backstop = wanted && join_backstop();
+  if (wanted && !with_backstop) {
+    warn_of_no_backstop();
+    if (!trusts_hooks()) return &kNoBackstop;
+  }
+  // With doubt, what is known of unarmed memory may be out of date.
+  if (watched.is_private && (!with_backstop || process_.backstop.has_anonymous(range))) return nullptr;
+
+  if (watched.is_promised || options_.keep_shared) sharing = Sharing::trusted;
+  for (Range left = range; !left.empty();) {
+    if (const Refusal* refusal = watch_first_mapping(left, sharing, with_backstop)) return refusal;
+  }
+  return nullptr;
+}
+
+// Takes that mapping off the range.
+const Refusal* UserSubscription::watch_first_mapping(Range& left, Sharing sharing,
+                                                     bool with_backstop) noexcept {
+  Dispatcher& dispatcher = process_.dispatcher;
+  Range part;
+  bool is_private = false;
+  const std::optional<Mapping> mapping = dispatcher.with_lock([&] {
+    const std::optional<Mapping> found = Mappings().covering(left);
+    part = left.intersection(found ? found->range : Range());
+    const bool is_anonymous = found && found->backing == Backing::anonymous;
+    is_private =
+        is_anonymous || (found && found->backing == Backing::private_file && dispatcher.is_private(part));
+    if (is_anonymous) dispatcher.learn({found->range, Effect::map_reserved});
+    return found;
+  });
+  if (!mapping) return &kUnmapped;
+  left.begin = part.end;
+  if (mapping->backing == Backing::special || (mapping->protection && !is_accessible(*mapping, part.begin)))
+    return &kSpecial;
+  const bool is_trusted = !is_private && sharing == Sharing::trusted;
+  if (!is_private && !is_trusted && (sharing == Sharing::refused || !has_hooks_)) return &kShared;
+
+  // The promise is also that the memory is changed only through libc.
+  if (with_backstop && !(is_trusted && has_hooks_)) {
+    if (const Refusal* refusal = process_.backstop.arm(part)) return refusal;
+  }
+  if (!is_accessible(*mapping, part.begin)) return &kSpecial;
+  if (is_private) dispatcher.report({mapping->range, Effect::allow_access});
+  return is_private || is_trusted ? nullptr : process_.witnesses.add_user(part);
+}
+
+// The promise is recorded first, so an unmap during the call ends it.
 const Refusal* UserSubscription::accept_promise(Range range) noexcept {
-  return options_.kind != PINDOWN_MONITOR_NONE ? events_.dispatcher().accept_promise(*queue_, range)
-                                               : nullptr;
+  if (is_off()) return nullptr;
+  if (!process_.dispatcher.accept_promise(*queue_, range)) return &kNoMemory;
+  const Refusal* refusal = watch(range, 0, Sharing::trusted);
+  if (refusal != nullptr) process_.dispatcher.withdraw_promise(*queue_, range);
+  return refusal;
 }
 
-void UserSubscription::unwatch(Range range, Cookie /*cookie*/, const Subscriber& subscriber) noexcept {
-  events_.dispatcher().unwatch(*queue_, range, subscriber);
+void UserSubscription::unwatch(Range range, Cookie /*cookie*/) noexcept {
+  if (uses_witnesses()) process_.witnesses.remove_user(range);
 }
 
 void UserSubscription::drain(Subscriber& subscriber) noexcept {
   clear_descriptor();
-  events_.dispatcher().drain(*queue_, subscriber);
+  process_.backstop.await_report();
+  process_.dispatcher.drain(*queue_, subscriber);
 }
 
 int UserSubscription::descriptor() {
@@ -90,12 +173,9 @@ int UserSubscription::descriptor() {
 
 void UserSubscription::clear_descriptor() noexcept {
   if (!ready_) return;
-  const unsigned start = events_.userfaultfd().starts();
-  if (queue_->needs_watches() && std::exchange(start_followed_, start) != start)
-    ready_->follow(events_.userfaultfd().eventfd());
-  const unsigned file_start = events_.files().starts();
-  if (follows_files_ && std::exchange(file_start_followed_, file_start) != file_start)
-    ready_->follow(events_.files().descriptor());
+  const unsigned start = process_.backstop.starts();
+  if (backstop_ == Joining::joined && std::exchange(start_followed_, start) != start)
+    ready_->follow(process_.backstop.eventfd());
   ready_->clear();
   queue_->counter->signalled = false;
 }

@@ -10,7 +10,7 @@ namespace pindown::detail {
 
 Cache::Cache(std::vector<Backend> backends, const pindown_options& settings)
     : pindown_inline_cache{}, backends_(std::move(backends)), settings_(settings) {
-  lookup_.changes().adopt(subscribe(SubscriptionOptions::for_a_cache(settings_, skips_single_use_)));
+  lookup_.changes().adopt(subscribe(SubscriptionOptions::from(settings_)));
 }
 
 Cache* Cache::create(std::span<const pindown_backend> backends, const pindown_options* options) {
@@ -43,7 +43,6 @@ void Cache::finish_start() {
 // On return, the idle regions whose pages have changed are unpinned.
 CacheLock Cache::lock_and_catch_up() {
   if (inherited()) restart_in_child();
-  lookup_.changes().subscription().check_files();
   CacheLock lock(mutex_);
   retirement_.invalidate_changed();
   retirement_.finish_unlocking(lock);
@@ -53,6 +52,7 @@ CacheLock Cache::lock_and_catch_up() {
 
 // As that, and the backend has done what it could only do on this thread.
 CacheLock Cache::lock_and_make_progress() {
+  if (!inherited()) lookup_.changes().subscription().probe_some_shared();
   CacheLock lock = lock_and_catch_up();
   devices_.sweep_unlocking(lock, SIZE_MAX);
   evictor_.delayed_unpins().ask_unlocking(lock, false);
@@ -60,7 +60,9 @@ CacheLock Cache::lock_and_make_progress() {
 }
 
 // While a change is still on its way to the counter, nothing that is cached can be trusted.
-bool Cache::await_events() { return inherited() || lookup_.changes().subscription().await_events(); }
+bool Cache::probe(Range bytes) {
+  return inherited() || lookup_.changes().subscription().probe(pages_of(bytes.begin, bytes.size()));
+}
 
 pindown_region* Cache::hit_without_lock(const Request& request) noexcept {
   pindown_region* referenced = nullptr;
@@ -99,7 +101,7 @@ Region* Cache::hit_with_lock_unlocking(CacheLock& lock, const Request& request) 
 // It goes round again when a miss has come upon a GPU's driver.
 pindown_region* Cache::acquire(const Request& request) {
   const RegionSpec wanted = registrar_.spec_for(request);
-  const bool trusted = !request.exact && await_events();
+  const bool trusted = !request.exact && probe(wanted.bytes);
   if (pindown_region* found = trusted ? hit_without_lock(request) : nullptr) return found;
 
   ReferenceCounts::enrol_thread();
@@ -123,16 +125,8 @@ pindown_region* Cache::acquire(const Request& request) {
   return region->entry;
 }
 
-// For a caller that would notice a region which is not kept.
-void Cache::stop_skipping_single_use() noexcept {
-  if (skips_single_use_ && skips_single_use_.exchange(false) && !inherited())
-    lookup_.changes().subscription().stop_skipping();
-}
-
 pindown_region* Cache::look_up(const Request& request) {
-  stop_skipping_single_use();
-  std::ignore = registrar_.spec_for(request);
-  if (!await_events()) return nullptr;
+  if (!probe(registrar_.spec_for(request).bytes)) return nullptr;
   if (pindown_region* found = hit_without_lock(request)) return found;
   ReferenceCounts::enrol_thread();
   CacheLock lock = lock_and_catch_up();
@@ -153,8 +147,7 @@ void Cache::hold(LookupEntry& entry) noexcept {
 }
 
 bool Cache::valid(Region& region) {
-  stop_skipping_single_use();
-  if (region.entry->closed() || !await_events()) return false;
+  if (region.entry->closed() || !probe(region.range())) return false;
   const DeviceMemory* device = region.device();
   const bool freed = device != nullptr && !device->unchanged(region.spec().bytes);
   if (freed || !lookup_.changes().drained()) {
@@ -182,7 +175,6 @@ pindown_key Cache::make_key(Region& region, size_t domain) {
 }
 
 void Cache::listen(const pindown_listener& listener) {
-  stop_skipping_single_use();
   CacheLock lock(mutex_);
   const bool first = retirement_.set_listener(listener);
   lock.unlock();
@@ -202,8 +194,6 @@ void Cache::take_back(LookupEntry& entry) noexcept {
 
 void Cache::release_with_lock(Region& region) noexcept {
   ReferenceCounts::enrol_thread();
-  if (region.has(Region::kNeedsFileCheck) && !region.entry->closed() && !inherited())
-    lookup_.changes().subscription().check_files();
   CacheLock lock(mutex_);
   if (references_after_end_ != 0) {
     const bool last = --references_after_end_ == 0;
@@ -218,7 +208,6 @@ void Cache::release_with_lock(Region& region) noexcept {
 
 // The caller no longer holds the region, so it may be in any state, or even stand for other pages by now.
 void Cache::report_release(Region& region) noexcept {
-  if (region.has(Region::kNeedsFileCheck) && !inherited()) lookup_.changes().subscription().check_files();
   if (!region.entry->reports_releases() && lookup_.changes().drained()) return;
   CacheLock lock(mutex_);
   after_release_unlocking(lock, region);
@@ -321,7 +310,7 @@ bool Cache::disown_if_inherited() noexcept {
 }
 
 void Cache::restart_in_child() {
-  SubscriptionPtr fresh = subscribe(SubscriptionOptions::for_a_cache(settings_, skips_single_use_));
+  SubscriptionPtr fresh = subscribe(SubscriptionOptions::from(settings_));
   ProcessBudget& process = ProcessBudget::get();
   {
     CacheLock lock(mutex_);

@@ -60,13 +60,12 @@ class Cache : public pindown_inline_cache {
   Cache(std::vector<Backend> backends, const pindown_options& settings);
   ~Cache() = default;
 
-  [[nodiscard]] bool await_events();
+  [[nodiscard]] bool probe(Range bytes);
   pindown_region* hit_without_lock(const Request& request) noexcept;
   Region* hit_with_lock_unlocking(CacheLock& lock, const Request& request) noexcept;
 
   CacheLock lock_and_catch_up();
   CacheLock lock_and_make_progress();
-  void stop_skipping_single_use() noexcept;
   void take_back(LookupEntry& entry) noexcept;
   void release_with_lock(Region& region) noexcept;
   void after_release_unlocking(CacheLock& lock, Region& region) noexcept;
@@ -97,9 +96,6 @@ class Cache : public pindown_inline_cache {
                        retirement_, evictor_,
                        devices_,    stats_};
   std::unique_ptr<ProgressThread> progress_thread_;
-  // A second pin of a region that is not kept could pass a hard limit, or get other pages in another domain.
-  std::atomic<bool> skips_single_use_ =
-      backends_.size() == 1 && !budget_.limits().forbid({UINT64_MAX, UINT64_MAX});
 
   bool disowned_ = false;              // the regions are known to be a parent's
   uint64_t references_after_end_ = 0;  // not 0 only in a destroyed cache

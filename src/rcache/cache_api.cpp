@@ -210,6 +210,8 @@ int pindown_options_resolve(pindown_options* options) {
 
 const char* pindown_last_error() { return last_error(); }
 
+const char* pindown_doubt() { return process_doubt(); }
+
 const char* pindown_monitor_name(unsigned kind) { return monitor_name(kind); }
 
 const char* pindown_version() { return PINDOWN_VERSION; }

@@ -13,7 +13,7 @@ class ChangeTracker {
  public:
   explicit ChangeTracker(pindown_inline_cache& shared) : shared_(shared) { set_open_count(kNever); }
 
-  // These four need no lock. The loads of the counts pair with the stores in drain, which come after the
+  // These three need no lock. The loads of the counts pair with the stores in drain, which come after the
   // changed regions have been retired.
 
   // Whether a hit may trust the cache with no further check.
@@ -22,11 +22,6 @@ class ChangeTracker {
   [[nodiscard]] bool drained() const noexcept {
     return __atomic_load_n(__atomic_load_n(&shared_.counter, __ATOMIC_ACQUIRE), __ATOMIC_ACQUIRE) ==
            drained_count_.load(std::memory_order_acquire);
-  }
-  // As fast_path_open, for a hit in a watched file. The flag comes first, as it is lowered after the counter
-  // has moved.
-  [[nodiscard]] bool files_drained() const noexcept {
-    return file_flag_.load(std::memory_order_acquire)->quiet() && fast_path_open();
   }
   [[nodiscard]] Subscription& subscription() const { return *subscription_.load(std::memory_order_acquire); }
 
@@ -37,15 +32,9 @@ class ChangeTracker {
     const uint64_t count = source.counter().load();
     if (count == drained_count_.load(std::memory_order_relaxed)) return;
     source.drain(subscriber);
-    const Probing probing = source.probing();
-    if (std::exchange(probing_, probing) != probing && probing == Probing::exposed) subscriber.on_exposure();
     if (locked_only_) return;
     drained_count_.store(count, std::memory_order_release);
-    set_open_count(probing == Probing::always ? kNever : count);
-  }
-  // Whether hits in a new region must probe, though others need not.
-  [[nodiscard]] bool needs_own_probe(Range range) const noexcept {
-    return probing_ == Probing::exposed && subscription().exposed(range);
+    set_open_count(source.probes_everywhere() ? kNever : count);
   }
   // Whether every acquire must take the lock. Either way, they all do until the next drain.
   void set_locked_only(bool locked_only) noexcept {
@@ -58,10 +47,8 @@ class ChangeTracker {
   // The first subscription, or a forked child's own in place of its parent's.
   void adopt(SubscriptionPtr fresh) noexcept {
     set_locked_only(false);
-    probing_ = Probing::never;
     owned_ = std::move(fresh);
     subscription_ = owned_.get();
-    file_flag_ = owned_->file_flag();
     __atomic_store_n(&shared_.counter, reinterpret_cast<const uint64_t*>(&owned_->counter()),
                      __ATOMIC_RELEASE);
   }
@@ -79,9 +66,7 @@ class ChangeTracker {
   pindown_inline_cache& shared_;
   std::atomic<uint64_t> drained_count_{kNever};  // the counter's value at the last drain
   std::atomic<Subscription*> subscription_{};
-  std::atomic<const FileFlag*> file_flag_{};
   SubscriptionPtr owned_;
-  Probing probing_ = Probing::never;  // at the last drain
   bool locked_only_ = false;
 };
 

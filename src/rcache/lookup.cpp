@@ -19,8 +19,7 @@ bool Lookup::finish_hit(const Region& region, Transfer transfer) noexcept {
     transfer.iova_offset = region.iova_offset;
     transfer.address -= transfer.iova_offset;
   }
-  if (!region.serves(transfer) || (region.has(Region::kOwnChecks) && !passes_file_check(region)))
-    return false;
+  if (!region.serves(transfer) || region.has(Region::kOwnChecks)) return false;
   references_.count_hits(1);
   return true;
 }
@@ -64,21 +63,10 @@ void Lookup::insert(Region& region) noexcept {
 void Lookup::publish(Region& region) noexcept {
   assert(region.state == State::cached);
   uint8_t traits = region.traits | Region::kWasKept;
-  if (changes_.needs_own_probe(region.range())) traits |= Region::kNeedsProbe;
-  if (changes_.subscription().needs_file_check(region.range())) traits |= Region::kNeedsFileCheck;
+  if (changes_.subscription().probes_within(region.range())) traits |= Region::kNeedsProbe;
   region.traits = traits;
   region.entry->open(region.whole(), region.has(Region::kOwnChecks));
-  if (region.has(Region::kNeedsFileCheck)) region.entry->check_releases();
   if (pool_.is_fast(region)) table_.add(region, region.range());
-}
-
-void Lookup::mark_exposed() noexcept {
-  tree_.for_each_overlap(kAllAddresses, [&](IntervalNode& node) {
-    auto& region = static_cast<Region&>(node);
-    if (region.state != State::cached || !changes_.needs_own_probe(region.range())) return;
-    region.traits = region.traits | Region::kNeedsProbe;
-    region.entry->leave_to_region();
-  });
 }
 
 void Lookup::remove(Region& region) noexcept {

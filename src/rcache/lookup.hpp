@@ -24,7 +24,7 @@ class Lookup {
   // For a hit that has taken a reference, and that the entry alone did not serve. If this fails too, the
   // caller takes it back.
   bool finish_hit(const Region& region, Transfer transfer) noexcept;
-  // For a region that needs a probe or a device's check, after await_events, and for one that the table does
+  // For a region that needs a probe or a device's check, after that, and for one that the table does
   // not lead to. If it fails, the caller takes back `referenced`, which may be null.
   bool hit_through_tree(const Request& request, pindown_region*& referenced) noexcept;
   // Takes back the count of a hit that its region turned out not to serve.
@@ -39,8 +39,6 @@ class Lookup {
   void insert(Region& region) noexcept;
   // The inserted region starts to serve hits.
   void publish(Region& region) noexcept;
-  // Sends the hits in exposed memory past the fast path.
-  void mark_exposed() noexcept;
   // A hit that is under way may still take a reference, until the next barrier.
   void remove(Region& region) noexcept;
   // Gives hints to the regions that a removed one hid.
@@ -55,11 +53,6 @@ class Lookup {
   [[nodiscard]] const IntervalTree& tree() const noexcept { return tree_; }
 
  private:
-  // Another thread may have drained the change, and closed the entry, since the hit began.
-  [[nodiscard]] bool passes_file_check(const Region& region) const noexcept {
-    return !region.has(Region::kNeedsProbe | Region::kOnDevice) && changes_.files_drained() &&
-           !region.entry->closed();
-  }
   [[nodiscard]] Region* search_tree(const Transfer& transfer, Range bounds, size_t steps) const noexcept;
 
   ChangeTracker changes_;

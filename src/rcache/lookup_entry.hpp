@@ -43,20 +43,16 @@ class LookupEntry : public pindown_region {
       in_array<Word, PINDOWN_INLINE_IOVA_OFFSETS>().store(whole.iova_offset, std::memory_order_relaxed);
     set(pages << PINDOWN_INLINE_PAGES | kOpen | (whole.iova_offset != 0 ? kHasIova : 0) | whole.access);
   }
-  // From now each hit goes on to the region, as if it had been opened with `own_check`.
-  void leave_to_region() noexcept { set(state() & ~(kMostPages << PINDOWN_INLINE_PAGES)); }
   void close() noexcept { state_.store(0, std::memory_order_relaxed); }
   [[nodiscard]] bool closed() const noexcept { return state_.load(std::memory_order_acquire) == 0; }
 
   // A reported release takes the cache's lock, so that the cache learns when the region becomes idle. The
   // releases of a closed entry are always reported.
   void report_releases(bool report) noexcept {
-    const uint64_t reported = state() & ~(kUnreported | kPlainRelease);
-    set(report ? reported : reported | kUnreported | ((reported & kChecked) != 0 ? 0 : kPlainRelease));
+    const uint64_t reported = state() & ~kPlainRelease;
+    set(report ? reported : reported | kPlainRelease);
   }
-  [[nodiscard]] bool reports_releases() const noexcept { return (state() & kUnreported) == 0; }
-  // The release of a watched file's region must look at the file's flag.
-  void check_releases() noexcept { set((state() | kChecked) & ~kPlainRelease); }
+  [[nodiscard]] bool reports_releases() const noexcept { return (state() & kPlainRelease) == 0; }
 
  private:
   using Word = std::atomic<uint64_t>;
@@ -64,10 +60,7 @@ class LookupEntry : public pindown_region {
   static constexpr uint64_t kMostPages = UINT64_MAX >> PINDOWN_INLINE_PAGES;
   static constexpr uint64_t kHasIova = uint64_t{1} << PINDOWN_INLINE_HAS_IOVA;
   static constexpr uint64_t kPlainRelease = uint64_t{1} << PINDOWN_INLINE_PLAIN_RELEASE;
-  // The bits of the state that a hit does not read.
-  static constexpr uint64_t kUnreported = kPlainRelease << 1;
-  static constexpr uint64_t kChecked = kPlainRelease << 2;
-  static constexpr uint64_t kOpen = kPlainRelease << 3;
+  static constexpr uint64_t kOpen = kPlainRelease << 1;  // a hit does not read this bit
 
   [[nodiscard]] uint64_t state() const noexcept { return state_.load(std::memory_order_relaxed); }
   void set(uint64_t state) noexcept { state_.store(state, std::memory_order_release); }

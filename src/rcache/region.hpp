@@ -4,8 +4,8 @@
 #include <boost/intrusive/list.hpp>
 #include <cassert>
 
+#include "base/interval_tree.hpp"
 #include "rcache/amount.hpp"
-#include "rcache/interval_tree.hpp"
 #include "rcache/region_extras.hpp"
 
 namespace pindown::detail {
@@ -64,13 +64,12 @@ struct Region : IntervalNode {
   }
 
   enum Trait : uint8_t {
-    kNeedsProbe = 1,      // its memory is exposed to the race with a raw unmap
-    kNeedsFileCheck = 2,  // its memory is a watched file's
+    kNeedsProbe = 1,  // its memory is shared
     kOnDevice = 4,
     kWasKept = 8,
     kInOneSlot = 16,  // of a space, so hits find it by guest address
   };
-  static constexpr uint8_t kOwnChecks = kNeedsProbe | kNeedsFileCheck | kOnDevice;
+  static constexpr uint8_t kOwnChecks = kNeedsProbe | kOnDevice;
   [[nodiscard]] bool has(uint8_t any) const { return (traits & any) != 0; }
   // The largest transfer that it serves, as a hit would ask for it.
   [[nodiscard]] Transfer whole() const {

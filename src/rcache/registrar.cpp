@@ -71,7 +71,7 @@ Region& Registrar::device_miss_unlocking(CacheLock& lock, const Request& request
   if (evictor_.make_room_unlocking(lock, {0, 1}) == Evictor::Room::over_hard_limit)
     fail_over_hard_limit(lock, 0);
 
-  const bool keeps_nothing = lookup_.changes().subscription().kind() == PINDOWN_MONITOR_NONE;
+  const bool keeps_nothing = lookup_.changes().subscription().is_off();
   const Refusal* refusal = keeps_nothing ? &kNoMonitor : memory->refusal();
   const RegionSpec narrow{transfer.bytes(), transfer.iova_offset, transfer.access};
   const RegionSpec wide{memory->extent().intersection(request.bounds), transfer.iova_offset, transfer.access};
@@ -96,7 +96,7 @@ Region& Registrar::device_miss_unlocking(CacheLock& lock, const Request& request
 
 Region& Registrar::conclude(CacheLock& lock, const Request& request, const Attempt& attempt) {
   if (attempt.region == nullptr) fail_to_register(lock, request, attempt);
-  if (attempt.why_uncached != nullptr && !attempt.single_use) {
+  if (attempt.why_uncached != nullptr) {
     ++stats_.uncached;
     stats_.uncached_reason = attempt.why_uncached;
     process_uncached().add(attempt.why_uncached,
@@ -135,7 +135,7 @@ Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const Plan& pl
   if (pinned && watched && attempt.why_uncached == nullptr) {
     publish(*region);
   } else {
-    retirement_.abandon(*region, watched && !attempt.single_use, pinned);
+    retirement_.abandon(*region, watched, pinned);
   }
   if (plan.purpose == Purpose::over_budget) attempt.why_uncached = kOverBudget;
   retirement_.finish_unlocking(lock);
@@ -172,7 +172,6 @@ void Registrar::watch_and_pin_unlocking(CacheLock& lock, Region& region, const P
   const Unlocked unlocked(lock);
   const Refusal* refusal = purpose != Purpose::exact ? watch(*lock.mutex(), region) : nullptr;
   if (refusal != nullptr) attempt.why_uncached = refusal->reason;
-  attempt.single_use = refusal == &kSingleUse;
   attempt.failure.error = ECANCELED;
   if (refusal != nullptr && purpose == Purpose::merge) return;
   const auto finds_a_driver = [&] {
@@ -213,13 +212,15 @@ void Registrar::pin_device_unlocking(CacheLock& lock, Region& region, Attempt& a
   }
 }
 
-// At the module's quota, an idle region gives up its watch. Another thread may take that first.
+// At a limit on watches, an idle region gives up its watch. Another thread may take that first.
 const Refusal* Registrar::watch(std::mutex& mutex, const Region& region) noexcept {
   constexpr int kMostEvictions = 4;
+  // A device that pages on demand follows a file's changes by itself.
+  const Sharing sharing = backend_.pins_on_demand(region.access) ? Sharing::trusted : Sharing::probed;
   for (int evictions = 0;; ++evictions) {
     const Refusal* refusal =
-        lookup_.changes().subscription().watch(region.range(), reinterpret_cast<uintptr_t>(&region), true);
-    if (refusal != &kQuotaReached || evictions == kMostEvictions) return refusal;
+        lookup_.changes().subscription().watch(region.range(), reinterpret_cast<uintptr_t>(&region), sharing);
+    if (refusal == nullptr || refusal->code != ENOSPC || evictions == kMostEvictions) return refusal;
     CacheLock lock(mutex);
     if (!evictor_.evict_one_unlocking(lock)) return refusal;
   }

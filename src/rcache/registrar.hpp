@@ -54,7 +54,6 @@ class Registrar {
     const char* why_uncached = nullptr;
     Backend::Failure failure;
     Obstacle obstacle = Obstacle::none;
-    bool single_use = false;  // it is not kept, by choice
   };
 
   [[nodiscard]] Amount charge_for(const RegionSpec& spec) const noexcept;

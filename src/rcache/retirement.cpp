@@ -49,7 +49,7 @@ void Retirement::retire(RegionList& regions, pindown_end_cause cause) noexcept {
 
 void Retirement::unwatch(const Region& region) noexcept {
   if (region.inherited || region.has(Region::kOnDevice)) return;
-  lookup_.changes().subscription().unwatch(region.range(), reinterpret_cast<uintptr_t>(&region), *this);
+  lookup_.changes().subscription().unwatch(region.range(), reinterpret_cast<uintptr_t>(&region));
 }
 
 // Hints and watches are put right after the whole batch has left the tree, so only for regions that stay.
@@ -60,9 +60,7 @@ void Retirement::finish_unlocking(CacheLock& lock) noexcept {
   awaiting_barrier_.clear_and_dispose([&](Region* region) {
     lookup_.restore_hints(*region);
     unwatch(*region);
-    const ReferenceCounts::Usage usage = lookup_.references().usage(*region);
-    if (usage.hits != region->hits_seen && !region->inherited) lookup_.changes().subscription().note_reuse();
-    if (usage.references == 0) return idle.regions.push_back(*region);
+    if (lookup_.references().usage(*region).references == 0) return idle.regions.push_back(*region);
     if (listener_.ended == nullptr || region->inherited) return awaiting_release_.push_back(*region);
     ++region->locked_references;
     awaiting_listener_.push_back(*region);
@@ -211,7 +209,6 @@ void Retirement::flush_unlocking(CacheLock& lock, Range range, std::optional<uin
   };
   retire_overlapping(range, PINDOWN_END_FLUSHED, flushed);
   finish_unlocking(lock);
-  lookup_.changes().subscription().unwatch(range, 0, *this);  // what is left of partly unmapped mappings
   await_unlocking(lock, flushed);
 }
 

@@ -71,10 +71,6 @@ class Retirement final : private Subscriber {
   };
 
   void on_change(Range range) noexcept override;
-  void on_exposure() noexcept override { lookup_.mark_exposed(); }
-  [[nodiscard]] bool needs(Range range) const noexcept override {
-    return lookup_.tree().first_overlap(range) != nullptr;
-  }
   void unwatch(const Region& region) noexcept;
   void announce_held_unlocking(CacheLock& lock) noexcept;
   void skip_listener() noexcept;

@@ -18,8 +18,8 @@
 namespace pindown::detail {
 namespace {
 
-constexpr unsigned kFlags =
-    PINDOWN_KEEP_SHARED | PINDOWN_MERGE_RIGHTS | PINDOWN_SOFT_BUDGET | PINDOWN_PROGRESS_THREAD;
+constexpr unsigned kFlags = PINDOWN_KEEP_SHARED | PINDOWN_MERGE_RIGHTS | PINDOWN_SOFT_BUDGET |
+                            PINDOWN_PROGRESS_THREAD | PINDOWN_TRUST_HOOKS;
 struct Setting {
   Settings bit;
   const char* name;

@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 
 #include <iostream>
-#include <pindown/pindown.hpp>
+#include <pindown/monitor.hpp>
 
 #include "check/child.hpp"
 #include "plugin/supported.hpp"
@@ -90,6 +90,19 @@ Json libfabric() {
   return stack(version, strverscmp(version.c_str(), "1.14") >= 0, "libpindown-fabric.so");
 }
 
+// With the stacks loaded, as a job would have them.
+Json doubt() try {
+  const std::string text = check::ask_child([] {
+    close(STDERR_FILENO);
+    for (const char* library : {"libucp.so.0", "libmpi.so.40", "libfabric.so.1"}) dlopen(library, RTLD_LAZY);
+    const Monitor monitor({PINDOWN_MONITOR_HYBRID});
+    return std::string(pindown_doubt() != nullptr ? pindown_doubt() : "");
+  });
+  return text.empty() ? Json() : Json(text);
+} catch (const std::runtime_error& error) {
+  return std::string("not known: ") + error.what();
+}
+
 std::string stack_text(const Json& found) {
   if (found.is_null()) return "none on the library path";
   if (found.contains("guard_is_tried"))
@@ -109,6 +122,8 @@ void print(const Json& report) {
              {"monitor in use", report["monitor"].is_null() ? "none starts" : report["monitor"]}};
   for (const auto& [name, monitor] : report["monitors"].items())
     rows.push_back({"  " + name, works(monitor["problem"])});
+  rows.push_back({"doubt", report["doubt"].is_null() ? "none: the hooks see every call of the stacks below"
+                                                     : report["doubt"].get<std::string>()});
   for (const Json& device : report["devices"]) {
     rows.push_back({"RDMA device " + device["name"].get<std::string>(),
                     device["usable"] == true ? device["max_regions"].dump() + " regions at most"
@@ -138,6 +153,7 @@ int info(const Arguments& arguments) {
     report["monitors"][pindown_monitor_name(kind)] = state(why_monitor_fails(kind));
   }
   report["monitor"] = why_monitor_fails(settings.monitor).empty() ? Json(monitor_in_use()) : Json();
+  report["doubt"] = doubt();
   report["devices"] = devices();
   report["io_uring"] = state(why_uring_fails());
   rlimit memlock{};

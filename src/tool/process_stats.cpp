@@ -54,6 +54,7 @@ ProcessStats ProcessStats::read(int fd) {
   stats.host = text("host");
   stats.program = text("program");
   stats.monitor_name = text("monitor");
+  stats.doubt = text("doubt");
   if (!json["ranks"].is_null()) stats.ranks = number("ranks");
   // Version 1 has only the latest reason.
   if (number("version") == 1 && stats.uncached != 0)

@@ -34,6 +34,7 @@ struct ProcessStats : pindown_stats {
   std::string host;
   std::string program;
   std::string monitor_name;
+  std::string doubt;  // empty if it had none
   std::vector<Stack> stacks;
   std::map<std::string, uint64_t> uncached_by_reason;
   std::optional<uint64_t> rank;

@@ -67,6 +67,22 @@ Json stacks_of(const Job& job) {
   return stacks;
 }
 
+// Each cause of doubt, with what its processes did about it.
+Json doubts_of(const Job& job) {
+  std::map<std::pair<std::string, std::string>, size_t> processes;
+  for (const ProcessStats& one : job) {
+    if (!one.doubt.empty()) ++processes[{one.doubt, one.monitor_name}];
+  }
+  Json doubts = Json::array();
+  for (const auto& [doubt, count] : processes) {
+    doubts.push_back({{"cause", doubt.first},
+                      {"monitor", doubt.second},
+                      {"partly_protected", doubt.second == "hooks"},
+                      {"processes", count}});
+  }
+  return doubts;
+}
+
 // The ranks whose count is several times the median, the farthest first.
 Json outliers_of(Job job) {
   constexpr uint64_t kFactor = 3;
@@ -151,6 +167,11 @@ void print(const Json& report, const ProcessStats& total) {
               << printable(ProcessStats::Stack{stack["name"], stack["way"], stack["why"]}.text()) << ", in "
               << who << '\n';
   }
+  for (const Json& doubt : report["doubts"]) {
+    std::cout << (doubt["partly_protected"] == true ? "PARTLY PROTECTED: the" : "The") << " hooks cannot see "
+              << printable(doubt["cause"]) << ", in " << doubt["processes"] << " of " << report["processes"]
+              << " processes\n";
+  }
   if (!report["missing_ranks"].empty()) {
     std::cout << "MISSING: ranks " << runs_of(report["missing_ranks"])
               << " left no file. They were killed, ran without pindown, or could not write to this folder.\n";
@@ -186,6 +207,7 @@ int stat(const Arguments& arguments) {
   report.update(total.counters());
   report["uncached_by_reason"] = total.uncached_by_reason;
   report["stacks"] = stacks_of(job);
+  report["doubts"] = doubts_of(job);
   report["missing_ranks"] = missing_ranks(job);
   report["outliers"] = outliers_of(job);
   report["advice"] = advice_for(job, total);

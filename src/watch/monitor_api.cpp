@@ -33,12 +33,12 @@ int pindown_monitor_get_kind(pindown_monitor* monitor, unsigned* kind) {
 }
 
 int pindown_monitor_watch(pindown_monitor* monitor, const void* addr, size_t length, uint64_t cookie) {
-  return c_boundary([&] { checked(monitor).watch(checked_pages(addr, length), cookie, false); });
+  return c_boundary([&] { checked(monitor).watch(checked_pages(addr, length), cookie, Sharing::refused); });
 }
 
 int pindown_monitor_watch_shared(pindown_monitor* monitor, const void* addr, size_t length, uint64_t cookie) {
   return c_boundary(
-      [&] { return checked(monitor).watch(checked_pages(addr, length), cookie, true) ? 1 : 0; });
+      [&] { return checked(monitor).watch(checked_pages(addr, length), cookie, Sharing::probed) ? 1 : 0; });
 }
 
 int pindown_monitor_unwatch(pindown_monitor* monitor, uint64_t cookie) {
@@ -56,4 +56,8 @@ int pindown_monitor_get(pindown_monitor* monitor, pindown_notification* notifica
 
 int pindown_monitor_probe(pindown_monitor* monitor, const void* addr, size_t length) {
   return c_boundary([&] { checked(monitor).probe(checked_pages(addr, length)); });
+}
+
+uint64_t pindown_monitor_count(pindown_monitor* monitor, const void* addr, size_t length) {
+  return monitor != nullptr ? reinterpret_cast<WatchList*>(monitor)->count(pages_of(addr, length)) : 0;
 }

@@ -41,17 +41,17 @@ void WatchList::signal_queue() noexcept {
   raw_syscall(signalled_ ? SYS_write : SYS_read, queue_event_.get(), &value, sizeof(value));
 }
 
-WatchList::Watch& WatchList::begin(Range range, bool checks_files) {
-  Watch& watch = *new Watch;
-  watch.begin = range.begin;
-  watch.end = range.end;
-  tree_.insert(watch);
-  if (const Refusal* refusal =
-          subscription_->watch(range, reinterpret_cast<uintptr_t>(&watch), checks_files)) {
-    end(watch);
+WatchList::Watch& WatchList::begin(Range range, Sharing sharing) {
+  auto watch = std::make_unique<Watch>();
+  watch->begin = range.begin;
+  watch->end = range.end;
+  const auto cookie = reinterpret_cast<uintptr_t>(watch.get());
+  if (const Refusal* refusal = subscription_->watch(range, cookie, sharing)) {
+    if (sharing == Sharing::probed) subscription_->unwatch(range, cookie);  // a part may have been accepted
     fail(refusal->code, "cannot watch ", range.size(), " bytes at ", range.pointer(), ": ", refusal->reason);
   }
-  return watch;
+  tree_.insert(*watch);
+  return *watch.release();
 }
 
 void WatchList::name(Watch& watch, uint64_t cookie) {
@@ -69,21 +69,21 @@ void WatchList::end(Watch& watch) noexcept {
   if (watch.named()) cookies_.erase(cookies_.iterator_to(watch));
   if (watch.queued()) queue_.erase(queue_.iterator_to(watch));
   tree_.erase(watch);
-  subscription_->unwatch(watch.range(), reinterpret_cast<uintptr_t>(&watch), *this);
+  subscription_->unwatch(watch.range(), reinterpret_cast<uintptr_t>(&watch));
   delete &watch;
   signal_queue();
 }
 
-bool WatchList::watch(Range range, uint64_t cookie, bool checks_files) {
+bool WatchList::watch(Range range, uint64_t cookie, Sharing sharing) {
   const Lock lock = enter();
   if (cookies_.count(cookie) != 0) fail(EEXIST, "the cookie ", cookie, " is in use");
-  name(begin(range, checks_files), cookie);
-  return checks_files && subscription_->needs_file_check(range);
+  name(begin(range, sharing), cookie);
+  return sharing == Sharing::probed && subscription_->probes_within(range);
 }
 
 void WatchList::watch_while(Range range, const std::function<uint64_t()>& pin) {
   Lock lock = enter();
-  Watch& watch = begin(range, false);
+  Watch& watch = begin(range, Sharing::refused);
   lock.unlock();
   try {
     const uint64_t cookie = pin();
@@ -105,7 +105,7 @@ bool WatchList::unwatch(uint64_t cookie) {
 }
 
 size_t WatchList::get(std::span<pindown_notification> notifications) {
-  const bool settled = inherited() || subscription_->await_events();
+  const bool settled = inherited() || subscription_->probe({});
   const Lock lock = enter();
   size_t filled = 0;
   for (; filled < notifications.size() && !queue_.empty(); ++filled) {
@@ -118,12 +118,14 @@ size_t WatchList::get(std::span<pindown_notification> notifications) {
   return filled;
 }
 
+uint64_t WatchList::count(Range range) noexcept {
+  if (!inherited() && !subscription_->probe(range)) move_counter();
+  return __atomic_load_n(counter_, __ATOMIC_ACQUIRE);
+}
+
 void WatchList::probe(Range range) {
   if (inherited()) enter();  // which throws
-  subscription_->check_files();
-  const Probing probing = subscription_->probing();
-  if (probing == Probing::never || (probing == Probing::exposed && !subscription_->exposed(range))) return;
-  if (!subscription_->await_events()) move_counter();
+  count(range);
 }
 
 // The descriptors cost system calls at each change, so they are made only for a caller that asks.
@@ -145,9 +147,7 @@ int WatchList::descriptor() {
 
 pindown_monitor_kind WatchList::kind() {
   enter();
-  // The caller's own hits must now begin with a probe, which knows the exposed memory from the rest.
-  const bool probes = subscription_->probing() == Probing::exposed;
-  return probes ? PINDOWN_MONITOR_STRICT : subscription_->kind();
+  return subscription_->kind();
 }
 
 }  // namespace pindown::detail

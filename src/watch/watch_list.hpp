@@ -11,8 +11,8 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/interval_tree.hpp"
 #include "notify/subscription.hpp"
-#include "rcache/interval_tree.hpp"
 
 namespace pindown::detail {
 
@@ -23,13 +23,15 @@ class WatchList final : private Subscriber {
   WatchList& operator=(const WatchList&) = delete;
   ~WatchList();
 
-  // Returns whether the watch needs probes, which only a caller that `checks_files` will see.
-  bool watch(Range range, uint64_t cookie, bool checks_files);
+  // Returns whether the watch needs probes of its own.
+  bool watch(Range range, uint64_t cookie, Sharing sharing);
   // For a watch whose cookie is what the pin returns. `pin` runs after the watch has begun, with no lock.
   void watch_while(Range range, const std::function<uint64_t()>& pin);
   bool unwatch(uint64_t cookie);
   size_t get(std::span<pindown_notification> notifications);
   void probe(Range range);
+  // The counter, after a probe.
+  uint64_t count(Range range) noexcept;
 
   int descriptor();
   pindown_monitor_kind kind();
@@ -52,10 +54,7 @@ class WatchList final : private Subscriber {
 
   Lock enter();
   void on_change(Range range) noexcept override;
-  [[nodiscard]] bool needs(Range range) const noexcept override {
-    return tree_.first_overlap(range) != nullptr;
-  }
-  Watch& begin(Range range, bool checks_files);
+  Watch& begin(Range range, Sharing sharing);
   void name(Watch& watch, uint64_t cookie);
   void end(Watch& watch) noexcept;
   void signal_queue() noexcept;

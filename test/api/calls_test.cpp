@@ -71,6 +71,7 @@ TEST_F(Calls, LastReleaseNoticesAChangeByItself) {
                               : ftruncate(file.file, 0) | ftruncate(file.file, 1 << 16),
                 0);
       held.reset();
+      if (at == file.at) cache.progress();  // no hook sees a truncation
       EXPECT_EQ(mock.live(), 0U);
     }
   }
@@ -317,7 +318,10 @@ TEST_F(Slots, PromiseIsForOneSlot) {
   for (const size_t page : {0, 1}) space.add_slot(page * kPage, shared.span(page));
   space.keep_shared(0);
   EXPECT_TRUE(space.acquire(0, 1, kWrite).kept());
-  EXPECT_EQ(space.acquire(kPage, 1, kWrite).kept(), have_module());
+  EXPECT_TRUE(space.acquire(kPage, 1, kWrite).kept());
+  in_child([&] { madvise(shared.at(), 2 * kPage, MADV_REMOVE); });
+  for (const size_t page : {0, 1}) EXPECT_TRUE(space.acquire(page * kPage, 1, kWrite).kept());
+  EXPECT_EQ(space.stats().hits, have_module() ? 0U : 1U) << "only the promised slot goes unchecked";
 }
 
 TEST_F(Slots, BadInputIsRefused) {

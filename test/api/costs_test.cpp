@@ -1,255 +1,71 @@
 // What we cost the program, by counting calls and sleeps. The benchmarks have the times.
-#include <linux/userfaultfd.h>
-#include <seccomp.h>
-#include <sys/ioctl.h>
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <atomic>
+#include <csignal>
+#include <pindown/monitor.hpp>
 
-#include "support/mock_backend.hpp"
+#include "support/with_doubt.hpp"
 
 namespace pindown::test {
 namespace {
 
+rusage own_usage() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage;
+}
+
 class Costs : public testing::Test {
  protected:
-  // A probe then fails, so that an acquire which needs one is no hit.
-  static void forbid_probes() { filter_ioctl(UFFDIO_WRITEPROTECT, SCMP_ACT_ERRNO(EPERM)); }
-  bool kept(std::span<char> bytes) { return hits(cache, bytes) || hits(cache, bytes); }
-
   MockBackend mock;
   Cache cache{mock.backend(), {PINDOWN_MONITOR_HYBRID, 0, PINDOWN_UNLIMITED}};
 };
 
-// Ending the watch is what walks the mapping's page tables.
-TEST_F(Costs, LargeMappingStaysWatchedHoweverItsRegionsEnd) {
-  const Pages large(1 << 14);
-  const std::span piece = large.span(8, 4);
-  ASSERT_TRUE(kept(piece));
-  large.discard(8, 4);
-  cache.progress();
-  EXPECT_TRUE(kernel_watches(large.at())) << "after a change";
-  ASSERT_TRUE(kept(piece));
-  ASSERT_EQ(pindown_evict(cache.get()), 0);
-  EXPECT_TRUE(kernel_watches(large.at())) << "after an eviction";
-  ASSERT_TRUE(kept(piece));
-  cache.flush(piece);
-  EXPECT_TRUE(kernel_watches(large.at())) << "after a flush";
-  mock.on_pin = [](const MockBackend::Pin&) { return -EIO; };
-  EXPECT_THROW(hits(cache, piece), Error);
-  EXPECT_TRUE(kernel_watches(large.at())) << "after a failed pin";
-  EXPECT_EQ(count_mappings(large.all()), 1U);
-  cache.flush(large.all());
-  EXPECT_FALSE(kernel_watches(large.at())) << "after a flush of all of it";
-}
-
-class SingleUse : public Costs {
- protected:
-  struct Unmap {
-    void operator()(char* page) const { munmap(page, kPage); }
-  };
-  using Buffer = std::unique_ptr<char, Unmap>;
-  static Buffer map() {
-    return Buffer(static_cast<char*>(mmap(nullptr, kPage, kReadWrite, kAnonymous, -1, 0)));
-  }
-  bool use(const Buffer& buffer) { return cache.acquire({buffer.get(), kPage}, kWrite).kept(); }
-  // Returns how many of the buffers were kept at their first use.
-  int stream(int buffers, int uses) {
-    int count = 0;
-    for (int i = 0; i < buffers; ++i) {
-      const Buffer buffer = map();
-      count += use(buffer) ? 1 : 0;
-      for (int again = 1; again < uses; ++again) use(buffer);
-    }
-    return count;
-  }
-};
-
-TEST_F(SingleUse, LongStreamOfSuchMappingsNeedsNoWatchAndNoMorePins) {
-  EXPECT_EQ(stream(1'000, 1), 256);
-  const Stats stats = cache.stats();
-  EXPECT_EQ(std::tuple(stats.pins, stats.regions, stats.uncached), std::tuple(1'000U, 0U, 0U));
-}
-
-TEST_F(SingleUse, MappingsThatAreUsedAgainAreAlwaysKept) {
-  EXPECT_EQ(stream(1'000, 2), 1'000);
-  EXPECT_EQ(cache.stats().pins, 1'000U);
-}
-
-TEST_F(SingleUse, WrongGuessCostsOnePin) {
-  stream(300, 1);
-  EXPECT_EQ(stream(100, 3), 99);
-  EXPECT_EQ(cache.stats().pins, 300U + 100U + 1U);
-}
-
-TEST_F(SingleUse, MappingsThatStayEndTheGuessing) {
-  stream(300, 1);
-  std::vector<Buffer> buffers(100);
-  for (Buffer& buffer : buffers) use(buffer = map());
-  for (const Buffer& buffer : buffers) EXPECT_TRUE(use(buffer));
-  EXPECT_LE(cache.stats().pins, 300U + 100U + 4U);
-}
-
-TEST_F(SingleUse, CallerThatWouldNoticeGetsEveryRegionKept) {
-  Listener listener;
-  const std::array backends{mock.backend(), mock.backend()};
-  cache = Cache::over_domains(backends, {PINDOWN_MONITOR_HYBRID});
-  EXPECT_EQ(stream(300, 1), 300) << "with two domains";
-  cache = Cache(mock.backend(), {PINDOWN_MONITOR_HYBRID, 0, 1 << 20});
-  EXPECT_EQ(stream(300, 1), 300) << "with a hard limit";
-  cache = Cache(mock.backend(), {PINDOWN_MONITOR_HYBRID});
-  EXPECT_FALSE(cache.lookup({map().get(), 1}, kWrite));
-  EXPECT_EQ(stream(300, 1), 300) << "after a lookup";
-  cache = Cache(mock.backend(), {PINDOWN_MONITOR_HYBRID});
-  cache.listen(listener);
-  EXPECT_EQ(stream(300, 1), 300) << "with a listener";
-  cache = Cache(mock.backend());
-}
-
-// An allocator's arena, with a cached buffer in the middle.
-class Purges : public Costs {
- protected:
-  static constexpr size_t kPages = 1024;
-  static constexpr size_t kBuffer = kPages / 2 + 1;
-  Purges() { EXPECT_TRUE(kept(arena.span(kBuffer))); }
-  void purge(size_t stride) {
-    for (size_t step = 0; step < 2 * kPages; step += stride) {
-      if (step % kPages == kBuffer) continue;
-      *arena.at(step % kPages) = 1;
-      arena.discard(step % kPages);
-    }
-  }
-
-  const Pages arena{kPages};
-};
-
-TEST_F(Purges, OftenDiscardedPartsStayUnwatchedAndTheBufferStillHits) {
-  purge(1);
-  EXPECT_FALSE(kernel_watches(arena.at(0)) || kernel_watches(arena.at(kPages - 1)));
-  EXPECT_TRUE(hits(cache, arena.span(kBuffer)));
-  raw_syscall(SYS_madvise, arena.at(kBuffer), kPage, MADV_DONTNEED);
-  EXPECT_FALSE(hits(cache, arena.span(kBuffer)));
-}
-
-TEST_F(Purges, NeighbourThatIsWatchedOnlyToStayJoinedIsNoDifferent) {
-  arena.unmap_and_refill(0, kBuffer - 1);
-  ASSERT_TRUE(kernel_watches(arena.at(0)));
-  purge(1);
-  EXPECT_FALSE(kernel_watches(arena.at(0)));
-  EXPECT_TRUE(hits(cache, arena.span(kBuffer)));
-  in_child([&] { EXPECT_EQ(count_mappings(arena.all()), 1U); });
-}
-
-TEST_F(Purges, BufferInAPurgedPartIsWatchedAgain) {
-  purge(1);
-  ASSERT_TRUE(kept(arena.span(7)));
-  raw_syscall(SYS_madvise, arena.at(7), kPage, MADV_DONTNEED);
-  EXPECT_FALSE(hits(cache, arena.span(7)));
-}
-
-TEST_F(Purges, ScatteredDiscardsAddFewMappings) {
-  purge(2);
-  EXPECT_GT(count_mappings(arena.all()), 1U);
-  EXPECT_LE(count_mappings(arena.all()), 1U + 2 * 32);
-}
-
-TEST_F(Purges, PartThatWasWatchedAgainIsNotSplitWithoutBound) {
-  purge(1);
-  ASSERT_EQ(mprotect(arena.at(), kPages * kPage, kReadWrite), 0);
-  purge(2);
-  EXPECT_LE(count_mappings(arena.all()), 1U + 2 * 32);
-}
-
-TEST_F(Purges, MappingThatWasOnlyReadJoinsAgain) {
-  for (size_t page = 0; page < 200; page += 2) {
-    ASSERT_EQ(*static_cast<volatile char*>(arena.at(page)), 0);
-    arena.discard(page);
-  }
-  std::ranges::fill(arena.all(), 1);
-  cache.flush();
-  ASSERT_EQ(mprotect(arena.at(), kPages * kPage, kReadWrite), 0);
-  EXPECT_EQ(count_mappings(arena.all()), 1U);
-}
-
-TEST_F(Purges, ChildThatIsForkedDuringDiscardsGetsTheMappingWhole) {
-  const std::jthread purger = meanwhile([&] { *arena.at(9) = 1, arena.discard(9); });
-  int split = 0;
-  for (int child = 0; child < 40; ++child)
-    split +=
-        in_child([&] { std::fputs(count_mappings(arena.all()) > 1 ? "split" : "", stderr); }).empty() ? 0 : 1;
-  EXPECT_LE(split, 4) << "a fork waits only a moment for a thread that has lost its processor";
-}
-
-TEST_F(Purges, MappingIsWholeForAForkedChildAndForMremap) {
-  purge(2);
-  in_child([&] { EXPECT_EQ(count_mappings(arena.all()), 1U); });
-  purge(2);
-  ASSERT_GT(count_mappings(arena.all()), 1U);
-  const Pages target(kPages + 1);
-  EXPECT_EQ(
-      mremap(arena.at(), kPages * kPage, (kPages + 1) * kPage, MREMAP_MAYMOVE | MREMAP_FIXED, target.at()),
-      target.at());
-  ASSERT_EQ(mmap(arena.at(), kPages * kPage, PROT_NONE, kAnonymous | MAP_FIXED_NOREPLACE, -1, 0), arena.at());
-}
-
-TEST_F(Costs, CallsThroughLibcDoNotSleep) {
-  const Pages pages(64);
-  ASSERT_TRUE(kept(pages.span(0)));
-  const auto sleeps = [] {
-    rusage usage{};
-    getrusage(RUSAGE_THREAD, &usage);
-    return usage.ru_nvcsw;
-  };
-  const long before = sleeps();
-  for (int round = 0; round < 200; ++round) {
-    pages.discard(1 + round % 60);
-    pages.unmap_and_refill(1 + round % 60);
-  }
-  EXPECT_LT(sleeps() - before, 20);
-  EXPECT_TRUE(hits(cache, pages.span(0)));
-}
-
-TEST_F(Costs, ChangesThatTouchNoRegionEndNone) {
-  constexpr size_t kRegions = 2500;
-  const Pages pages(4 * kRegions);
-  for (size_t i = 0; i < kRegions; ++i) cache.acquire(pages.span(4 * i), kWrite).reset();
-  for (size_t i = 0; i < kRegions; ++i) pages.discard(i * 7 % kRegions * 4 + 1);
-  for (size_t i = 0; i < kRegions; ++i) raw_syscall(SYS_madvise, pages.at(4 * i + 3), kPage, MADV_DONTNEED);
-  EXPECT_EQ(cache.stats().invalidations, 0U);
-}
-
-TEST_F(Costs, AfterARawUnmapOnlyMemoryThatNoHookMadeIsProbed) {
-  if (SANITIZED) GTEST_SKIP() << "a sanitizer maps by raw system calls";
-  in_child([&] {
-    cache.progress();  // starts the child's own monitor
-    const Pages hooked(2);
-    auto* raw = reinterpret_cast<char*>(raw_syscall(SYS_mmap, 0, 2 * kPage, kReadWrite, kAnonymous, -1, 0));
-    ASSERT_TRUE(kept(hooked.all()) && kept({raw, kPage}));
-    raw_syscall(SYS_munmap, raw + kPage, kPage);
-    EXPECT_TRUE(hits(cache, {raw, kPage}));
-    cache.progress();
-    forbid_probes();
-    EXPECT_TRUE(hits(cache, hooked.all()));
-    EXPECT_FALSE(hits(cache, {raw, kPage}));
-  });
-}
-
 // The system tests also run this under other allocators, and beside other libraries' hooks.
-TEST_F(Costs, HitsMakeNoProbeAfterTheAllocatorHasFreedCachedBlocks) {
-  if (SANITIZED) GTEST_SKIP() << "a sanitizer maps by raw system calls";
+TEST_F(Costs, WatchesAndHitsMakeNoSystemCall) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitizer makes calls of its own";
   in_child([&] {
-    constexpr size_t kBlock = 40 << 20;  // glibc always returns this much to the kernel
-    for (int round = 0; round < 3; ++round) {
-      const std::unique_ptr<char, void (*)(void*)> block(static_cast<char*>(std::malloc(kBlock)), std::free);
-      ASSERT_TRUE(kept({block.get(), kPage}) && kept(Pages(1).all()));
+    static std::array<char, 1 << 16> initialised{1};
+    static constexpr std::array<char, 1 << 16> kConstant{1};
+    const Pages older(1);
+    Monitor monitor({PINDOWN_MONITOR_HYBRID});
+    const Pages newer(1);
+    const Pages reserved(2, PROT_NONE);
+    mprotect(reserved.at(), kPage, kReadWrite);
+    void* moved = mremap(mmap(nullptr, kPage, kReadWrite, kAnonymous, -1, 0), kPage, 1 << 20, MREMAP_MAYMOVE);
+    const std::vector<char> small(100);
+    const std::vector<char> large(40 << 20);
+    const std::array<char, 100> automatic{};
+    std::vector<char>(10'000).clear();  // so that the heap has room for the watches' records
+    EXPECT_EQ(pindown_doubt(), nullptr);
+    if (HasFailure()) return;
+
+    allow_only({"exit_group", "brk", "mmap",
+                "rt_sigprocmask"});  // the last three are the allocator's, and its hook's
+    uint64_t cookie = 0;
+    for (const Bytes bytes :
+         {Bytes(older.all()), Bytes(newer.all()), Bytes(reserved.span(0)), Bytes(moved, 1 << 20),
+          Bytes(small), Bytes(large), Bytes(automatic), Bytes(initialised), Bytes(kConstant)}) {
+      monitor.watch(bytes, ++cookie);
+      pindown_monitor_count(monitor.handle(), bytes.data(), bytes.size());
+      monitor.unwatch(cookie);
     }
-    const Pages pages(1);
-    std::vector<char> block(1 << 20);
-    ASSERT_TRUE(kept(pages.all()) && kept(block));
-    forbid_probes();
-    EXPECT_TRUE(hits(cache, pages.all()));
-    EXPECT_TRUE(hits(cache, block));
+    _exit(0);
   });
+}
+
+TEST_F(Costs, ChangeMovesOnlyTheCountersThatItConcerns) {
+  if (kThreadSanitizer) GTEST_SKIP() << "the backstop's reader moves every counter";
+  const Pages arena(101);
+  std::vector<std::unique_ptr<Monitor>> monitors(100);
+  for (size_t i = 0; i < monitors.size(); ++i) {
+    monitors[i] = std::make_unique<Monitor>(Options{PINDOWN_MONITOR_HYBRID});
+    monitors[i]->watch(arena.span(i), 1);
+  }
+  for (const size_t page : {100, 7}) arena.discard(page);
+  for (size_t i = 0; i < monitors.size(); ++i) EXPECT_EQ(monitors[i]->changed(), i == 7) << i;
 }
 
 // The other thread's acquires drain each change, at times before it has signalled the descriptor.
@@ -277,22 +93,115 @@ TEST_F(Costs, DescriptorIsNotLeftReadableWithNoWork) {
   }
 }
 
-TEST_F(Costs, KernelWithoutQueriesNeedsNoReadOfTheListOfMappings) {
-  if (SANITIZED) GTEST_SKIP() << "a sanitizer's reports need to read files";
-  in_child([&] {
-    forbid_mapping_queries();
-    cache.progress();
-    forbid_system_call("pread64");
-    for (const size_t count : {1, 3, 1000}) {
-      const Pages pages(count);
-      EXPECT_TRUE(kept(pages.span(count / 2)));
-      EXPECT_TRUE(kernel_watches(pages.at()) && kernel_watches(pages.at(count - 1)));
-      EXPECT_FALSE(kernel_watches(pages.at(count)));
+using CostsInDoubt = WithAndWithoutDoubt;
+
+TEST_P(CostsInDoubt, CallsThatAHookSeesDoNotSleep) {
+  with_mock([](Cache& cache) {
+    const Pages pages(64);
+    ASSERT_TRUE(kept(cache, pages.span(0)));
+    const long before = own_usage().ru_nvcsw;
+    for (int round = 0; round < 200; ++round) {
+      inline_syscall(SYS_madvise, pages.at(1 + round % 60), kPage, MADV_DONTNEED);
+      pages.unmap_and_refill(1 + round % 60);
     }
-    EXPECT_FALSE(kept(Pages(1, kReadWrite, MAP_SHARED | MAP_ANONYMOUS).all()));
-    EXPECT_FALSE(kept(Pages(1, PROT_NONE).all()));
+    EXPECT_LT(own_usage().ru_nvcsw - before, 20);
+    EXPECT_TRUE(hits(cache, pages.span(0)));
   });
 }
+
+TEST_P(CostsInDoubt, ChangesThatTouchNoRegionEndNone) {
+  with_mock([](Cache& cache) {
+    constexpr size_t kRegions = 1000;
+    const Pages pages(4 * kRegions);
+    for (size_t i = 0; i < kRegions; ++i) cache.acquire(pages.span(4 * i), kWrite).reset();
+    for (size_t i = 0; i < kRegions; ++i) pages.discard(i * 7 % kRegions * 4 + 1);
+    for (size_t i = 0; i < kRegions; ++i) raw(SYS_madvise, pages.at(4 * i + 3), kPage, MADV_DONTNEED);
+    EXPECT_EQ(cache.stats().invalidations, 0U);
+  });
+}
+
+// To disarm the mapping would walk all of its page tables at each step.
+TEST_P(CostsInDoubt, GrowthInPlaceKeepsItsRegions) {
+  with_mock([](Cache& cache) {
+    const Pages pages(100);
+    ASSERT_TRUE(kept(cache, pages.span(0)));  // what a first miss maps could take the room
+    munmap(pages.at(1), 99 * kPage);
+    for (size_t count = 1; count < 100; ++count) {
+      ASSERT_TRUE(kept(cache, pages.span(count - 1)));
+      ASSERT_EQ(mremap(pages.at(), count * kPage, (count + 1) * kPage, MREMAP_MAYMOVE), pages.at());
+    }
+    EXPECT_EQ(cache.stats().invalidations, 0U);
+  });
+}
+
+TEST_P(CostsInDoubt, ReadingAFileAfterASendTakesHardlyMoreFaults) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitizer's own memory faults too";
+  with_mock([](Cache& cache) {
+    constexpr size_t kPages = 16384;
+    const int file = memfd_create("data", 0);
+    ASSERT_EQ(posix_fallocate(file, 0, static_cast<off_t>(kPages * kPage)), 0);
+    const auto faults = [&](bool sent) {
+      const Pages pages(kPages, kReadWrite, MAP_SHARED, file);
+      if (sent) hits(cache, pages.span(0));
+      const long before = own_usage().ru_minflt;
+      for (size_t page = 0; page < kPages; ++page)
+        std::ignore = *static_cast<volatile char*>(pages.at(page)) + 1;
+      return own_usage().ru_minflt - before;
+    };
+    faults(false);
+    const long unsent = faults(false);
+    EXPECT_LE(faults(true), unsent + 600);
+  });
+}
+
+// As a garbage collector does, it stops a thread by a signal, and then unmaps.
+TEST_P(CostsInDoubt, UnmapDoesNotWaitForAThreadThatIsStoppedInAMiss) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitizer delays signals";
+  in_child([] {
+    static std::atomic<bool> stopped;
+    static std::atomic<bool> go;
+    signal(SIGUSR1, [](int) {
+      for (stopped = true; !go.exchange(false);) sched_yield();
+    });
+    const pindown_backend idle = plain_backend(
+        nullptr, [](auto...) { return 0; }, [](auto...) {});
+    with_backend(
+        idle,
+        [](Cache& cache) {
+          const Pages pool(512);
+          std::jthread sender = meanwhile([&] {
+            for (size_t page = 0; page < 512; page += 2) cache.acquire(pool.span(page), kWrite).reset();
+          });
+          for (int round = 0; round < 30; ++round) {
+            const Pages garbage(1);
+            pthread_kill(sender.native_handle(), SIGUSR1);
+            while (!stopped.exchange(false)) sched_yield();
+            const long before = own_usage().ru_nvcsw;
+            garbage.discard(0);
+            EXPECT_LT(own_usage().ru_nvcsw - before, 10);
+            for (go = true; go;) sched_yield();
+          }
+        },
+        4);
+  });
+}
+
+TEST_P(CostsInDoubt, KernelWithoutQueriesNeedsNoReadOfTheListOfMappings) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitizer's reports need to read files";
+  with_mock([](Cache& cache) {
+    ASSERT_TRUE(kept(cache, Pages(1).all()));
+    forbid_mapping_queries();
+    forbid_system_call("pread64");
+    for (const size_t count : {1, 3, 1000}) {
+      const Pages pages(count + 2, PROT_NONE);
+      detail::raw_syscall(SYS_mmap, pages.at(1), count * kPage, kReadWrite, kAnonymous | MAP_FIXED, -1, 0);
+      EXPECT_TRUE(kept(cache, pages.span(1 + count / 2)));
+    }
+    EXPECT_FALSE(kept(cache, Pages(1, PROT_NONE).all()));
+  });
+}
+
+RUN_WITH_AND_WITHOUT_DOUBT(CostsInDoubt);
 
 }  // namespace
 }  // namespace pindown::test

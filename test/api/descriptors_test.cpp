@@ -1,7 +1,6 @@
 // Programs that close descriptors which they did not open, and get their numbers back.
 #include <fcntl.h>
 
-#include <filesystem>
 #include <pindown/monitor.hpp>
 
 #include "support/mock_backend.hpp"
@@ -10,10 +9,6 @@ namespace pindown::test {
 namespace {
 
 constexpr int kFiles = 24;
-
-std::vector<std::filesystem::path> open_descriptors() {
-  return {std::filesystem::directory_iterator("/proc/self/fd"), {}};
-}
 
 int lowest_free_descriptor() {
   const int fd = dup(STDERR_FILENO);
@@ -50,7 +45,7 @@ TEST_P(Descriptors, TakenOnesAreNeitherUsedNorClosed) {
       take_descriptors(first);
       // In one call: the reader restarts now, and a sanitizer would put a page for it into any gap.
       ASSERT_EQ(mmap(pages.at(), kPage, kReadWrite, kAnonymous | MAP_FIXED, -1, 0), pages.at());
-      raw_syscall(SYS_madvise, pages.at(1), kPage, MADV_DONTNEED);
+      inline_syscall(SYS_madvise, pages.at(1), kPage, MADV_DONTNEED);
       EXPECT_FALSE(hits(cache, pages.all()));
       std::array<Notification, 1> changes{};
       EXPECT_EQ(monitor.get(changes).size(), 1U);
@@ -69,10 +64,6 @@ TEST_P(Descriptors, ChangeRightAfterTheCloseIsSeen) {
     const int first = lowest_free_descriptor();
     Cache cache(channel.backend(), {GetParam()});
     const Pages pages(1);
-    const auto discard = [&] {
-      if (GetParam() == PINDOWN_MONITOR_HOOKS) return pages.discard(0);
-      raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
-    };
     ASSERT_TRUE(sends_fresh(cache, channel, pages.all()));
     for (const pid_t thread : threads_of(getpid())) {
       if (thread != getpid()) run_last(thread);
@@ -80,26 +71,26 @@ TEST_P(Descriptors, ChangeRightAfterTheCloseIsSeen) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));  // for the reader to begin its wait
     take_descriptors(first);
     for (int changes = 0; changes < 3; ++changes) {
-      discard();
+      inline_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
       EXPECT_TRUE(sends_fresh(cache, channel, pages.all()));
     }
   });
 }
 
 INSTANTIATE_TEST_SUITE_P(Monitors, Descriptors,
-                         testing::Values(PINDOWN_MONITOR_MODULE, PINDOWN_MONITOR_HYBRID, PINDOWN_MONITOR_UFFD,
-                                         PINDOWN_MONITOR_HOOKS),
+                         testing::Values(PINDOWN_MONITOR_MODULE, PINDOWN_MONITOR_HYBRID,
+                                         PINDOWN_MONITOR_STRICT, PINDOWN_MONITOR_UFFD),
                          [](const auto& test) { return pindown_monitor_name(test.param); });
 
 TEST(TakenDescriptors, AreReplacedSoThatCachingGoesOn) {
   in_child([] {
     const int first = lowest_free_descriptor();
     MockBackend mock;
-    Cache cache(mock.backend(), {PINDOWN_MONITOR_HYBRID});
+    Cache cache(mock.backend(), {PINDOWN_MONITOR_STRICT});
     take_descriptors(first);
     const Pages pages(1);
     EXPECT_TRUE(eventually([&] { return hits(cache, pages.all()); }));
-    raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+    generated_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
     EXPECT_FALSE(hits(cache, pages.all()));
     expect_open_and_empty(first);
   });
@@ -117,19 +108,19 @@ TEST(TakenDescriptors, ClosedStandardStreamsStayFreeForTheProgram) {
 TEST(LastCache, LeavesNoThreadNoDescriptorAndNoWatch) {
   if (SANITIZED) GTEST_SKIP() << "a sanitizer has threads of its own";
   in_child([] {
-    const size_t descriptors = open_descriptors().size();
+    const size_t descriptors = count_descriptors();
     const Pages large(1 << 14);
     MockBackend mock;
     for (int round = 0; round < 20; ++round) {
       {
-        Cache cache(mock.backend(), {.flags = PINDOWN_PROGRESS_THREAD});
-        hits(cache, large.span(0));
-        ASSERT_TRUE(hits(cache, large.span(0)));
+        Cache cache(mock.backend(), {PINDOWN_MONITOR_STRICT, PINDOWN_PROGRESS_THREAD});
+        ASSERT_TRUE(kept(cache, large.span(0)));
+        hits(cache, Pages(1, kReadWrite, MAP_SHARED | MAP_ANONYMOUS).all());
       }
       ASSERT_EQ(threads_of(getpid()).size(), 1U);
     }
-    EXPECT_FALSE(kernel_watches(large.at()));
-    EXPECT_EQ(open_descriptors().size(), descriptors);
+    EXPECT_FALSE(is_armed(large.at()));
+    EXPECT_EQ(count_descriptors(), descriptors);
   });
 }
 

@@ -19,6 +19,7 @@ struct Scene {
   const char* name;
   size_t threads;
   bool mapping_queries;
+  bool backstop;
 };
 
 class Differential : public testing::TestWithParam<Scene> {
@@ -31,7 +32,10 @@ class Differential : public testing::TestWithParam<Scene> {
       if (!GetParam().mapping_queries) forbid_mapping_queries();
       RealPins channel;
       std::optional<Cache> cache;
-      if (cached) cache.emplace(channel.backend(), Options{.max_regions = 8 * threads});
+      if (cached)
+        cache.emplace(channel.backend(),
+                      Options{GetParam().backstop ? PINDOWN_MONITOR_STRICT : PINDOWN_MONITOR_HYBRID, 0, 0,
+                              8 * threads});
       std::latch started(1);  // starting a thread may move the break
       const auto make_calls = [&](size_t thread) {
         started.wait();
@@ -62,6 +66,10 @@ class Differential : public testing::TestWithParam<Scene> {
     if (std::ranges::any_of(cached, &Step::stale)) ours = std::ranges::find_if(cached, &Step::stale);
     if (ours == cached.end()) return {Verdict::same, ""};
     const Step& other = plain[ours - cached.begin()];
+    // The backstop moves a range of several mappings in pieces, whether or not it has caused the split.
+    if (GetParam().backstop && !ours->stale && other.result == -EFAULT &&
+        std::string_view(other.call.data()).starts_with("mremap"))
+      return {Verdict::same, ""};
     std::ostringstream story;
     for (const Step& step : std::span(cached.begin(), ours + 1))
       story << step.call.data() << " gave " << step.result << ", and " << step.mappings << " mappings\n";
@@ -92,10 +100,10 @@ class Differential : public testing::TestWithParam<Scene> {
   char* const zones_ = Pages(1).at() - (size_t{64} << 30);  // far below all that the process will map
 };
 
-// Rarely, a mapping at the edge of watched memory stays apart from a neighbour that it would have joined.
-// On Linux 6.1 the opposite is common. docs/footprint.md says when.
-TEST_P(Differential, CacheChangesNoResultAndHardlyAMapping) {
-  if (SANITIZED) GTEST_SKIP() << "a sanitizer maps by raw system calls";
+// With the hooks alone nothing at all may differ. With the backstop, a mapping may stay apart from a
+// neighbour that it would have joined, and on Linux 6.1 the opposite.
+TEST_P(Differential, CacheChangesNoResult) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitizer needs the addresses";
   constexpr size_t kCalls = 1000;  // for each thread and seed
   const size_t threads = GetParam().threads;
   const uint64_t wanted = setting("DIFFERENTIAL_STEPS", 16'000);
@@ -111,7 +119,7 @@ TEST_P(Differential, CacheChangesNoResultAndHardlyAMapping) {
       const Comparison found = compare({&cached[first], kCalls}, {&plain[first], kCalls});
       if (found.verdict == Verdict::one_mapping_more) ++apart;
       if (found.verdict == Verdict::one_mapping_fewer) ++joined;
-      const bool too_many = apart > 1 + wanted / kCalls / 200;
+      const bool too_many = GetParam().backstop ? apart > 1 + wanted / kCalls / 200 : apart + joined != 0;
       ASSERT_TRUE(found.verdict != Verdict::wrong && !too_many)
           << "with seed " << seed << ":\n"
           << found.story << "\n\nIn short:\n"
@@ -123,8 +131,11 @@ TEST_P(Differential, CacheChangesNoResultAndHardlyAMapping) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Scenes, Differential,
-                         testing::Values(Scene{"one_thread", 1, true}, Scene{"four_threads", 4, true},
-                                         Scene{"without_mapping_queries", 2, false}),
+                         testing::Values(Scene{"one_thread", 1, true, false},
+                                         Scene{"four_threads", 4, true, false},
+                                         Scene{"backstop_one_thread", 1, true, true},
+                                         Scene{"backstop_four_threads", 4, true, true},
+                                         Scene{"backstop_without_mapping_queries", 2, false, true}),
                          [](const auto& test) { return test.param.name; });
 
 }  // namespace

@@ -39,10 +39,9 @@ TEST_F(BadInput, IsRefusedEvenWhereARegionIsCached) {
   EXPECT_EQ(mock.live(), 0U) << "a refused call kept a hold";
 }
 
-TEST_F(BadInput, FailingBackendLeavesNothingWatched) {
+TEST_F(BadInput, FailingBackendLeavesNoRegion) {
   mock.on_pin = [](const MockBackend::Pin&) { return -EIO; };
   EXPECT_TRUE(refused(acquire(pages.at(), 1), EIO, "cannot register 1 bytes"));
-  EXPECT_FALSE(kernel_watches(pages.at()));
   EXPECT_EQ(cache.stats().regions, 0U);
   EXPECT_EQ(cache.stats().failures, 1U);
   EXPECT_THROW(cache.acquire(pages.all(), kWrite).reset(), Error);
@@ -56,7 +55,6 @@ TEST_F(BadInput, UnmappedMemoryIsRefusedByRealPins) {
   Cache real(uring);
   munmap(pages.at(2), kPage);
   EXPECT_TRUE(refused(pindown_acquire(real.get(), pages.at(), 4 * kPage, 0, &region), EFAULT, "mapped"));
-  EXPECT_FALSE(kernel_watches(pages.at()));
   EXPECT_TRUE(refused(pindown_acquire_iova(real.get(), pages.at(), 1, 0, 0, &region), EOPNOTSUPP, "no iova"));
   EXPECT_EQ(real.stats().regions, 0U);
 }

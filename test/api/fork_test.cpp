@@ -15,7 +15,6 @@ TEST_F(Fork, ChildInheritsNoRegistrationAndCanStartAfresh) {
   ASSERT_TRUE(fresh(pages.all()));
   Registration held = cache.acquire(pages.all(), kWrite);
   in_child([&] {
-    EXPECT_FALSE(kernel_watches(pages.at()));
     pindown_region* region = nullptr;
     EXPECT_TRUE(refused(pindown_acquire(cache.get(), pages.at(), 1, 0, &region), ECHILD, "parent"));
     held.reset();
@@ -29,7 +28,7 @@ TEST_F(Fork, ChildInheritsNoRegistrationAndCanStartAfresh) {
   });
   EXPECT_TRUE(fresh(pages.all()));
   EXPECT_EQ(cache.stats().pins, 1U);
-  raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+  inline_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
   EXPECT_TRUE(fresh(pages.all()));
 }
 
@@ -66,7 +65,7 @@ TEST_F(Fork, DuringAnotherThreadsMissLeavesBothProcessesWorking) {
       EXPECT_FALSE(hits(shared, pages.span(2)));
     });
   }
-  raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+  inline_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
   EXPECT_TRUE(fresh(pages.span(0)));
 }
 

@@ -12,38 +12,46 @@ using Verdict = Outcome::Verdict;
 
 auto every_change() { return testing::Range<size_t>(0, check::page_changes().size()); }
 
+bool has_backstop(const PageChange& change, pindown_monitor_kind monitor) {
+  return monitor == PINDOWN_MONITOR_STRICT || monitor == PINDOWN_MONITOR_UFFD ||
+         (monitor == PINDOWN_MONITOR_AUTO && (kThreadSanitizer || change.is(PageChange::kGenerated)));
+}
+
+// As docs/freshness.md has it.
+bool is_kept(const PageChange& change, pindown_monitor_kind monitor) {
+  if (!has_backstop(change, monitor)) return monitor != PINDOWN_MONITOR_NONE;
+  const bool is_plain = !change.is(PageChange::kShared) && !change.is(PageChange::kHugetlb);
+  return !change.is(PageChange::kUnarmable) && (is_plain || !kernel_is_before("5.19")) &&
+         (monitor != PINDOWN_MONITOR_UFFD || !change.is(PageChange::kShared));
+}
+
+bool is_kept_again(const PageChange& change, pindown_monitor_kind monitor) {
+  const bool no_hook_sees_it = monitor == PINDOWN_MONITOR_UFFD || change.is(PageChange::kGenerated);
+  return is_kept(change, monitor) &&
+         !(has_backstop(change, monitor) &&
+           (change.is(PageChange::kLeavesASegment) || (change.is(PageChange::kDiscard) && no_hook_sees_it)));
+}
+
 class Freshness : public testing::TestWithParam<std::tuple<pindown_monitor_kind, size_t>> {};
 
 TEST_P(Freshness, NextAcquireIsFresh) {
   const pindown_monitor_kind monitor = std::get<0>(GetParam());
   const PageChange& change = check::page_changes()[std::get<1>(GetParam())];
   if (const char* reason = why_not(monitor)) GTEST_SKIP() << reason;
-  if (SANITIZED && monitor == PINDOWN_MONITOR_HOOKS && std::string_view(change.name) == "free_large_block")
-    GTEST_SKIP() << "blind spot: a sanitizer's allocator unmaps by raw system calls";
 
   const Outcome outcome = Trial::run(change.make, check::pindown_subject(monitor));
   if (outcome.verdict == Verdict::unsupported) GTEST_SKIP() << outcome.detail;
   ASSERT_NE(outcome.verdict, Verdict::failed) << outcome.detail;
   const bool by_module =
       monitor == PINDOWN_MONITOR_MODULE || (monitor == PINDOWN_MONITOR_AUTO && have_module());
-  const bool no_hooks = monitor == PINDOWN_MONITOR_UFFD;
-  bool kept = by_module || (monitor != PINDOWN_MONITOR_NONE && !change.is(PageChange::kShared) &&
-                            !(no_hooks && change.is(PageChange::kFile)));
-  // SharedFiles has tests of what decides these.
-  const bool by_kernel = change.is(no_hooks ? PageChange::kStatic : PageChange::kByTrial) ||
-                         (change.is(PageChange::kFile) && kernel_is_before("5.19"));
-  if (kept && !by_module && by_kernel) kept = outcome.hit_before;
-  EXPECT_EQ(outcome.hit_before, kept);
-  if (change.may_go_unseen_by(by_module ? PINDOWN_MONITOR_MODULE : monitor)) {
-    if (monitor == PINDOWN_MONITOR_AUTO)
-      GTEST_SKIP() << "blind spot: hybrid can lose the race with a process's first raw unmap";
+  const pindown_monitor_kind kind = by_module ? PINDOWN_MONITOR_MODULE : monitor;
+  EXPECT_EQ(outcome.hit_before, is_kept(change, kind));
+  if (change.may_go_unseen_by(kind)) {
     EXPECT_EQ(outcome.verdict, Verdict::stale) << "docs/freshness.md lists a blind spot that is none";
     return;
   }
   EXPECT_EQ(outcome.verdict, Verdict::fresh);
-  if (kept && std::string_view(change.name) != "shmat_remap") {  // which leaves shared memory there
-    EXPECT_TRUE(outcome.hit_after);
-  }
+  EXPECT_TRUE(outcome.hit_after || !is_kept_again(change, kind));
 }
 
 INSTANTIATE_TEST_SUITE_P(Monitors, Freshness,

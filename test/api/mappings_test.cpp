@@ -35,11 +35,10 @@ TEST_F(Memory, UnalignedPieceOfAHugetlbMappingIsCovered) {
   if (huge == MAP_FAILED) GTEST_SKIP() << "no huge page is reserved here; the guest has some";
   const std::span piece(static_cast<char*>(huge) + 12'345, 4096);
   EXPECT_TRUE(fresh(piece));
-  if (kernel_is_before("5.19")) {  // it can neither watch such a mapping by userfaultfd, nor discard it
-    EXPECT_EQ(hits(cache, piece), have_module());
+  EXPECT_TRUE(hits(cache, piece));
+  if (kernel_is_before("5.19")) {  // it cannot discard such a mapping
     ASSERT_EQ(mmap(huge, kHuge, kReadWrite, kAnonymous | MAP_HUGETLB | MAP_FIXED, -1, 0), huge);
   } else {
-    EXPECT_TRUE(hits(cache, piece));
     ASSERT_EQ(madvise(huge, kHuge, MADV_DONTNEED), 0);
   }
   EXPECT_TRUE(fresh(piece));
@@ -84,27 +83,14 @@ TEST_F(Memory, TwoCachesOnOneBufferBothHearOfAChange) {
   EXPECT_TRUE(fresh(pages.all()));
   EXPECT_TRUE(sends_fresh(*other, other_channel, pages.all()));
   other.reset();
-  raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+  inline_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
   EXPECT_TRUE(fresh(pages.all()));
-}
-
-TEST_F(Memory, SharedMemoryIsKeptOnlyOnRequest) {
-  const Pages shared(4, kReadWrite, MAP_SHARED | MAP_ANONYMOUS);
-  Cache careful(channel.backend(), {PINDOWN_MONITOR_HYBRID});
-  EXPECT_TRUE(sends_fresh(careful, channel, shared.all()));
-  EXPECT_FALSE(hits(careful, shared.all()));
-  EXPECT_NE(std::string(careful.stats().uncached_reason).find("shared"), std::string::npos);
-
-  Cache trusting(channel.backend(), {PINDOWN_MONITOR_HYBRID, PINDOWN_KEEP_SHARED});
-  EXPECT_TRUE(sends_fresh(trusting, channel, shared.all()));
-  EXPECT_TRUE(hits(trusting, shared.all()));
-  madvise(shared.at(), kPage, MADV_REMOVE);
-  EXPECT_TRUE(sends_fresh(trusting, channel, shared.all()));
 }
 
 using Watches = WithMock;
 
 TEST_F(Watches, ConstantDataAndTheArrayAtTheStartOfBssAreKept) {
+  if (kThreadSanitizer) GTEST_SKIP() << "the backstop does not take such memory";
   static constexpr std::array<char, 1 << 16> kConstant{1};
   // The end of the initialised data shares its page with the start of the rest.
   for (const Bytes bytes : {Bytes(kConstant), Bytes(&edata, 2 * kPage)}) {
@@ -114,21 +100,22 @@ TEST_F(Watches, ConstantDataAndTheArrayAtTheStartOfBssAreKept) {
 }
 
 TEST_F(Watches, InitialisedDataOfALoadedObjectIsKept) {
+  if (kThreadSanitizer) GTEST_SKIP() << "the backstop does not take such memory";
   static std::array<char, 1 << 18> data{1};
   hits(cache, std::span(data).subspan(1 << 16, 1 << 16));
   EXPECT_TRUE(hits(cache, std::span(data).subspan(1 << 16, 1 << 16)));
 }
 
-TEST_F(Watches, RangeThatAnotherUserfaultfdOwnsIsNotKept) {
-  Cache hybrid(mock.backend(), {PINDOWN_MONITOR_HYBRID});
+TEST_F(Watches, RangeThatAnotherUserfaultfdOwnsIsKeptUnlessItNeedsTheBackstop) {
+  Cache strict(mock.backend(), {PINDOWN_MONITOR_STRICT});
   const Pages pages(4);
   const int foreign = open_userfaultfd();
   uffdio_api api{UFFD_API, 0, 0};
   uffdio_register range{{reinterpret_cast<uintptr_t>(pages.at()), 4 * kPage}, UFFDIO_REGISTER_MODE_WP, 0};
   ASSERT_EQ(ioctl(foreign, UFFDIO_API, &api) | ioctl(foreign, UFFDIO_REGISTER, &range), 0);
-  hits(hybrid, pages.all());
-  EXPECT_FALSE(hits(hybrid, pages.all()));
-  EXPECT_TRUE(kernel_watches(pages.at())) << "its watch was ended";
+  EXPECT_FALSE(kept(strict, pages.all()));
+  EXPECT_EQ(kept(cache, pages.all()), !kThreadSanitizer);
+  EXPECT_TRUE(is_armed(pages.at())) << "its watch was ended";
   close(foreign);
 }
 

@@ -60,7 +60,7 @@ TEST_P(MonitorApi, NotificationEndsItsWatchAndFreesItsCookie) {
     monitor().watch(pages.span(0), 7);
     pages.unmap_and_refill(0);
     EXPECT_EQ(fetch(monitor()), Cookies{7});
-    pages.discard(0);
+    pages.unmap_and_refill(0);
     EXPECT_EQ(fetch(monitor()), Cookies{});
   }
 }
@@ -166,6 +166,25 @@ TEST_P(MonitorApi, DestroyedMonitorLeavesTheCounterAlone) {
 
 INSTANTIATE_TEST_SUITE_P(Monitors, MonitorApi, kWatching,
                          [](const auto& test) { return pindown_monitor_name(test.param); });
+
+// Another thread's unmap is reported only after its address is free, and no hook sees it.
+TEST(MonitorCheck, IsRightOnceTheProcessHasDoubt) {
+  in_child([] {
+    Monitor monitor({PINDOWN_MONITOR_HYBRID});
+    const Pages pages(1);
+    generated_syscall(SYS_getpid);
+    for (uint64_t round = 0; round < 100; ++round) {
+      fetch(monitor);
+      monitor.watch(pages.all(), round);
+      const std::jthread unmapper([&] { generated_syscall(SYS_munmap, pages.at(), kPage); });
+      while (generated_syscall(SYS_mmap, pages.at(), kPage, kReadWrite, kAnonymous | MAP_FIXED_NOREPLACE, -1,
+                               0) < 0) {
+      }
+      ASSERT_EQ(fetch(monitor), Cookies{round});
+    }
+    EXPECT_EQ(monitor.kind(), PINDOWN_MONITOR_STRICT);
+  });
+}
 
 TEST(MonitorOfKindNone, RefusesEveryWatchSoThatNothingIsKept) {
   Monitor monitor({PINDOWN_MONITOR_NONE});

@@ -182,7 +182,6 @@ TEST_F(Ending, FlushUnpinsIdleRegionsNowAndHeldOnesAtTheirRelease) {
   EXPECT_TRUE(hits(cache, pages.span(4)));
   cache.flush();
   EXPECT_EQ(mock.live(), 0U);
-  EXPECT_FALSE(kernel_watches(pages.at()));
 }
 
 TEST_F(Ending, DescriptorAsksAnEventLoopToUnpinDeadRegions) {
@@ -214,7 +213,6 @@ TEST_F(Ending, DestroyUnpinsHeldRegionsAndTheirReleaseStaysSafe) {
   Registration hit = brief->acquire(pages.all(), kWrite);
   brief.reset();
   EXPECT_EQ(mock.live(), 0U);
-  EXPECT_FALSE(kernel_watches(pages.at()));
   missed.reset();
   EXPECT_EQ(hit.handle(), nullptr);
 }

@@ -1,5 +1,7 @@
 // Systems and programs that take away what we would like to use.
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <seccomp.h>
 
 #include "support/mock_backend.hpp"
 
@@ -22,7 +24,7 @@ std::string works_with_default_monitor() {
 class Restricted : public testing::Test {
   void SetUp() override {
     if (have_module()) GTEST_SKIP() << "with the module there is nothing to fall back from";
-    if (const char* reason = why_not(PINDOWN_MONITOR_HOOKS)) GTEST_SKIP() << reason;
+    if (kThreadSanitizer) GTEST_SKIP() << "such a build always has doubt";
   }
 };
 
@@ -30,19 +32,56 @@ TEST_F(Restricted, NothingIsPrintedWhenNothingIsLost) {
   EXPECT_EQ(in_child([] { EXPECT_EQ(works_with_default_monitor(), "hybrid"); }), "");
 }
 
-TEST_F(Restricted, WithoutUserfaultfdItSaysOnceWhatItLost) {
+TEST_F(Restricted, WithoutUserfaultfdNothingIsLost) {
   const std::string said = in_child([] {
     become_unprivileged(4 << 20);
-    forbid_system_call("userfaultfd");
-    EXPECT_EQ(works_with_default_monitor(), "hooks");
+    forbid_userfaultfd();
+    EXPECT_EQ(works_with_default_monitor(), "hybrid");
     MockBackend mock;
     std::error_code error;
-    const Cache named(mock.backend(), {PINDOWN_MONITOR_HYBRID}, error);
-    EXPECT_TRUE(refused(-error.value(), EPERM, "'hybrid' monitor cannot start: userfaultfd"));
+    const Cache named(mock.backend(), {PINDOWN_MONITOR_STRICT}, error);
+    EXPECT_TRUE(refused(-error.value(), EPERM, "'strict' monitor cannot start: userfaultfd"));
+  });
+  EXPECT_EQ(said, "");
+}
+
+TEST_F(Restricted, WithDoubtAndNoUserfaultfdNothingIsKeptAndItSaysSoOnce) {
+  const std::string said = in_child([] {
+    forbid_userfaultfd();
+    RealPins channel;
+    Cache cache(channel.backend());
+    Cache guard(channel.backend(), {.flags = PINDOWN_TRUST_HOOKS});
+    const Pages pages(1);
+    ASSERT_TRUE(kept(cache, pages.all()));
+    for (int round = 0; round < 3; ++round) {
+      generated_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+      EXPECT_TRUE(sends_fresh(cache, channel, pages.all()));
+    }
+    EXPECT_EQ(cache.stats().monitor, PINDOWN_MONITOR_NONE);
+    EXPECT_NE(std::string(cache.stats().uncached_reason).find("doubt"), std::string::npos);
+    EXPECT_TRUE(kept(guard, pages.all()));
+    EXPECT_EQ(guard.stats().monitor, PINDOWN_MONITOR_HOOKS);
   });
   EXPECT_EQ(std::ranges::count(said, '\n'), 1) << said;
-  EXPECT_NE(said.find("raw system calls go unseen"), std::string::npos) << said;
-  EXPECT_NE(said.find("seccomp"), std::string::npos) << said;
+  for (const char* words : {"no registration is kept", "anonymous memory", "seccomp"})
+    EXPECT_NE(said.find(words), std::string::npos) << said;
+}
+
+// As under SELinux, or systemd's MemoryDenyWriteExecute.
+TEST_F(Restricted, WhereCodeMayNotBePatchedTheBackstopServes) {
+  const std::string said = in_child([] {
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    const scmp_arg_cmp executable{2, SCMP_CMP_MASKED_EQ, PROT_EXEC, PROT_EXEC};
+    seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(mprotect), 1, &executable);
+    ASSERT_EQ(seccomp_load(filter), 0);
+    seccomp_release(filter);
+    ASSERT_NE(dlopen(TEST_FOLDER "/libodd_sites.so", RTLD_NOW),
+              nullptr);  // a child may have inherited the others
+    const std::string monitor = works_with_default_monitor();
+    EXPECT_TRUE(monitor == "uffd" || monitor == "strict") << monitor;
+    EXPECT_NE(std::string(pindown_doubt()).find("cannot be hooked"), std::string::npos);
+  });
+  EXPECT_LE(std::ranges::count(said, '\n'), 1) << said;
 }
 
 TEST_F(Restricted, NoMappingIsArmedWhereNvidiasDriverWouldRefuseIt) {
@@ -54,8 +93,10 @@ TEST_F(Restricted, NoMappingIsArmedWhereNvidiasDriverWouldRefuseIt) {
       MockBackend mock;
       Cache cache(mock.backend());
       const Pages pages(1);
-      hits(cache, pages.all());
-      EXPECT_EQ(kernel_watches(pages.at()), disable_hmm == "Y");
+      EXPECT_TRUE(kept(cache, pages.all()));
+      generated_syscall(SYS_getpid);
+      EXPECT_EQ(kept(cache, pages.all()), disable_hmm == "Y");
+      EXPECT_EQ(is_armed(pages.at()), disable_hmm == "Y");
     });
   }
 }

@@ -20,7 +20,9 @@ TEST_F(Environment, ProgramCanRefuseAFlag) {
     EXPECT_TRUE(refused(pindown_options_resolve(&options), EINVAL, "both"));
     Cache careful(mock.backend(), {.monitor = PINDOWN_MONITOR_HYBRID, .flags_off = PINDOWN_KEEP_SHARED});
     const Pages shared(1, kReadWrite, MAP_SHARED | MAP_ANONYMOUS);
-    EXPECT_FALSE(careful.acquire(shared.all(), kWrite).kept());
+    EXPECT_TRUE(kept(careful, shared.all()));
+    in_child([&] { madvise(shared.at(), kPage, MADV_REMOVE); });
+    EXPECT_FALSE(hits(careful, shared.all()));
   });
 }
 

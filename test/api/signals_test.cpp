@@ -8,16 +8,16 @@
 #include <csignal>
 #include <fstream>
 
-#include "support/mock_backend.hpp"
+#include "support/with_doubt.hpp"
 
 namespace pindown::test {
 namespace {
 
-// A child that keeps changing watched memory through libc.
-class BusyChild : public testing::Test {
+// A child that keeps changing watched memory, by calls that a hook sees.
+class BusyChild : public WithAndWithoutDoubt {
  protected:
   void SetUp() override {
-    if (SANITIZED) GTEST_SKIP() << "a sanitizer unmaps by raw system calls, and delays signals";
+    if (SANITIZED) GTEST_SKIP() << "a sanitizer delays signals";
     child = fork();
     if (child == 0) change_memory_for_ever();
     ASSERT_TRUE(goes_on());
@@ -31,15 +31,13 @@ class BusyChild : public testing::Test {
 
   void change_memory_for_ever() {
     MockBackend mock;
-    Cache cache(mock.backend());
     const Pages pages(64);
-    std::jthread([&] {
-      change(cache, pages);
-    }).join();  // this thread takes the signals, and stops the others
+    // This thread takes the signals, and stops the others.
+    with_backend(mock.backend(), [&](Cache& cache) { std::jthread([&] { change(cache, pages); }).join(); });
   }
   void change(Cache& cache, const Pages& pages) {
     for (cache.acquire(pages.span(0), kWrite).reset();; ++rounds_) {
-      for (int i = 0; i < 10; ++i) pages.discard(1);
+      for (int i = 0; i < 10; ++i) inline_syscall(SYS_madvise, pages.at(1), kPage, MADV_DONTNEED);
       pages.unmap_and_refill(2);
       std::ignore = mremap(pages.at(3), kPage, kPage, MREMAP_MAYMOVE | MREMAP_FIXED, pages.at(4));
       std::ignore = mmap(pages.at(3), kPage, kReadWrite, kAnonymous | MAP_NORESERVE | MAP_FIXED, -1, 0);
@@ -60,7 +58,7 @@ class BusyChild : public testing::Test {
   std::atomic<int>& rounds_ = *new (shared_.at()) std::atomic<int>;
 };
 
-TEST_F(BusyChild, StopsAtEachSigstop) {
+TEST_P(BusyChild, StopsAtEachSigstop) {
   for (int round = 0; round < 50; ++round) {
     kill(child, SIGSTOP);
     ASSERT_TRUE(stops(child)) << "in round " << round;
@@ -69,7 +67,8 @@ TEST_F(BusyChild, StopsAtEachSigstop) {
   }
 }
 
-TEST_F(BusyChild, GoesOnWhileADebuggerHasStoppedOurThreads) {
+TEST_P(BusyChild, GoesOnWhileADebuggerHasStoppedOurThreads) {
+  int ours = 0;
   for (const pid_t id : threads_of(child)) {
     std::string name;
     std::ifstream("/proc/" + std::to_string(id) + "/comm") >> name;
@@ -77,9 +76,13 @@ TEST_F(BusyChild, GoesOnWhileADebuggerHasStoppedOurThreads) {
     if (ptrace(PTRACE_SEIZE, id, 0, 0) != 0) GTEST_SKIP() << "ptrace is forbidden here";
     ptrace(PTRACE_INTERRUPT, id, 0, 0);
     ASSERT_TRUE(stops(id));
+    ++ours;
   }
+  EXPECT_EQ(ours != 0, has_doubt());
   EXPECT_TRUE(goes_on());
 }
+
+RUN_WITH_AND_WITHOUT_DOUBT(BusyChild);
 
 using Signals = WithMock;
 
@@ -122,7 +125,7 @@ TEST_F(Signals, HandlerMayLeaveAHookedCallForGood) {
     }
     hits(cache, pages.span(1));
     EXPECT_TRUE(hits(cache, pages.span(1)));
-    raw_syscall(SYS_madvise, pages.at(1), kPage, MADV_DONTNEED);
+    inline_syscall(SYS_madvise, pages.at(1), kPage, MADV_DONTNEED);
     EXPECT_FALSE(hits(cache, pages.span(1)));
   });
 }
@@ -160,7 +163,7 @@ TEST_F(Signals, LimitsThatAreLoweredLaterHangNothing) {
     const rlimit none{0, 0};
     for (const int resource : {RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_SIGPENDING}) setrlimit(resource, &none);
     for (int round = 0; round < 5; ++round) {
-      raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
+      inline_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED);
       EXPECT_TRUE(sends_fresh(real, channel, pages.all()));
       pages.unmap_and_refill(1);
       EXPECT_TRUE(sends_fresh(real, channel, pages.all()));

@@ -37,7 +37,7 @@ TEST_F(Threads, BackendMayTakeALockThatIsHeldAcrossAnUnmap) {
   const auto purge = [&] {
     const std::lock_guard held(lock);
     EXPECT_EQ(mmap(theirs.at(), kPage, kReadWrite, kAnonymous | MAP_FIXED, -1, 0), theirs.at());
-    raw_syscall(SYS_madvise, theirs.at(1), kPage, MADV_DONTNEED);
+    inline_syscall(SYS_madvise, theirs.at(1), kPage, MADV_DONTNEED);
   };
   mock.on_pin = [&](const MockBackend::Pin&) { return purge(), 0; };
   mock.on_unpin = purge;

@@ -34,7 +34,7 @@ class Buffer {
   }
   void change() {
     if (change_ == "munmap") pages_.unmap_and_refill(0, kSize / kPage);
-    if (change_ == "raw_madvise") raw_syscall(SYS_madvise, pages_.at(), kSize, MADV_DONTNEED);
+    if (change_ == "raw_madvise") inline_syscall(SYS_madvise, pages_.at(), kSize, MADV_DONTNEED);
     if (change_ != "free") return;
     const auto before = reinterpret_cast<uintptr_t>(block_.get());
     block_.reset();

@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
-#include "notify/mapping.hpp"
+#include "notify/maps/mapping.hpp"
 #include "rcache/settings.hpp"
 
 using namespace pindown::detail;

@@ -60,6 +60,17 @@ class FreshOnConda(Fresh):
         self.assert_fresh_and_cached(done, ranks, SCENES)
 
 
+class FromGo(OverRdma):
+    def test_with_userfaultfd_and_without(self):
+        for confined in ([], [PROGRAMS / "forbid", "userfaultfd"]):
+            stock, _ = self.mpi(OVER_UCX, *confined, PROGRAMS / "mpi_batches", pindown=None)
+            done, ranks = self.mpi(OVER_UCX, *confined, PROGRAMS / "mpi_batches")
+            print(f"\n{confined[1:]}: stock {stock.stdout.splitlines()}, pindown {done.stdout.splitlines()}, hits",
+                  [rank["hits"] for rank in ranks])
+            self.assertRegex(stock.stdout, r"go: [1-9]\d* wrong")
+            self.assert_fresh_and_cached(done, ranks, ["go"])
+
+
 class UnderModule(OverRdma):
     def test_ucx_under_pindown(self):
         done, ranks = self.mpi(OVER_UCX, STALENESS, "discard", "munmap", "children")

@@ -25,7 +25,7 @@ namespace pindown::test {
 namespace {
 
 // UCX's own hooks see no raw call.
-void discard_unseen(const Pages& pages) { raw_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED); }
+void discard_unseen(const Pages& pages) { inline_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED); }
 
 // A cache of UCX 1.13's, over a backend that counts.
 class Guard : public testing::Test {
@@ -109,11 +109,20 @@ TEST_F(Guard, GetThatSkipsTheTableGivesNoStaleHit) {
 }
 
 TEST_F(Guard, MemoryThatCannotBeWatchedServesOnceAndDeviceMemoryIsLeftToUcx) {
-  const Pages shared(1, kReadWrite, MAP_SHARED | MAP_ANONYMOUS);
+  const Pages& unwatchable = unwatchable_page();
   const Pages device(1, PROT_NONE);
-  for (const Pages* used : {&shared, &device}) hits(*used);
-  EXPECT_EQ(hits(shared), have_module());
+  for (const Pages* used : {&unwatchable, &device}) hits(*used);
+  EXPECT_EQ(hits(unwatchable), have_module());
   EXPECT_TRUE(hits(device));
+}
+
+TEST_F(Guard, SharedMemoryHitsUntilAnotherProcessChangesIt) {
+  const Pages shared(1, kReadWrite, MAP_SHARED | MAP_ANONYMOUS);
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_FALSE(hits(shared));
+    EXPECT_TRUE(hits(shared));
+    in_child([&] { madvise(shared.at(), kPage, MADV_REMOVE); });
+  }
 }
 
 TEST_F(Guard, CachesComeAndGoAndAChildGuardsItsOwn) {

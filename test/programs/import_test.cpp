@@ -54,6 +54,16 @@ class Import : public testing::TestWithParam<bool> {
   const Pages pages{4};
 };
 
+TEST_P(Import, LargeSharedEntryIsGivenUpOnceInCaseItIsAWholeWindow) {
+  if (test::have_module()) GTEST_SKIP() << "the module needs no probe";
+  const Pages window((8 << 20) / test::kPage, test::kReadWrite, MAP_SHARED | MAP_ANONYMOUS);
+  EXPECT_FALSE(hits(0, window.all()));
+  EXPECT_FALSE(hits(0, window.all()));
+  for (int use = 0; use < 3; ++use) EXPECT_TRUE(hits(0, window.all()));
+  test::in_child([&] { madvise(window.at(100), test::kPage, MADV_REMOVE); });
+  EXPECT_FALSE(hits(0, window.all()));
+}
+
 TEST_P(Import, OneDomainKeepsABufferAgainRightAfterEachChange) {
   for (int round = 0; round < 20; ++round) {
     EXPECT_FALSE(hits(0, pages.span(0)));

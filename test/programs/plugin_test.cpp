@@ -93,7 +93,7 @@ TEST_F(UcxPlugin, NoExceptionReachesUcxWhenMemoryRunsOut) {
 
 // It prints, so the system tests run it by name.
 TEST_F(UcxPlugin, DISABLED_SharedMemoryBecomesCostly) {
-  const Pages shared(1, kReadWrite, MAP_SHARED | MAP_ANONYMOUS);
+  const Pages& shared = unwatchable_page();
   for (int use = 0; use < 3000; ++use) {
     void* memh = nullptr;
     ASSERT_EQ(uct_md_mem_reg(md, shared.at(), kPage, UCT_MD_MEM_ACCESS_RMA, &memh), UCS_OK);

@@ -1,4 +1,4 @@
-/* Discards pages by a system call that no hook sees. Even libc's `syscall` has a hook. */
+/* Discards pages by a system call that bypasses libc. */
 #ifndef PINDOWN_TEST_RAW_DISCARD_H
 #define PINDOWN_TEST_RAW_DISCARD_H
 

@@ -10,7 +10,7 @@
 #include "require.h"
 
 extern uint64_t counter;
-void catch_up(pindown_monitor* monitor);
+void catch_up(pindown_monitor* monitor, const void* addr, size_t length);
 
 static _Atomic bool forgetting;
 static _Atomic bool forgotten;
@@ -22,7 +22,7 @@ void forget(uint64_t cookie) {
 }
 
 static void* first_thread(void* monitor) {
-  catch_up(monitor);
+  catch_up(monitor, NULL, 0);
   return NULL;
 }
 
@@ -35,7 +35,7 @@ int main(void) {
   pthread_t thread;
   pthread_create(&thread, NULL, first_thread, monitor);
   while (!forgetting) usleep(100);
-  catch_up(monitor);
+  catch_up(monitor, NULL, 0);
   require(forgotten, "a lookup would hit a stale entry");
   return pthread_join(thread, NULL);
 }

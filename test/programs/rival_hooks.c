@@ -37,7 +37,8 @@ __attribute__((constructor)) static void start(void) {
     if (strcmp(step, "pindown") == 0) start_pindown();
     if (strcmp(step, "ucx") == 0) need(dlopen("libucs.so.0", RTLD_NOW | RTLD_GLOBAL));
     if (strcmp(step, "ompi") == 0) start_open_mpi_patcher();
-    if (memcmp(&before, (void*)munmap, sizeof(before)) == 0) abort(); /* the step patched nothing */
+    /* A rival may leave no site of ours in munmap, but it must have patched it. */
+    if (strcmp(step, "pindown") != 0 && memcmp(&before, (void*)munmap, sizeof(before)) == 0) abort();
   }
   free(order);
 }

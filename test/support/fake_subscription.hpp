@@ -17,22 +17,20 @@ class FakeSubscription final : public Subscription {
 
   [[nodiscard]] const Counter& counter() const noexcept override { return counter_; }
   [[nodiscard]] pindown_monitor_kind kind() const noexcept override { return PINDOWN_MONITOR_HYBRID; }
-  [[nodiscard]] Probing probing() const noexcept override { return probes; }
-  [[nodiscard]] bool exposed(Range range) const noexcept override { return range.overlaps(exposed_range); }
-  [[nodiscard]] const Refusal* watch(Range range, Cookie cookie, bool /*checks_files*/) noexcept override {
+  [[nodiscard]] bool probes_everywhere() const noexcept override { return probes; }
+  [[nodiscard]] bool probes_within(Range range) const noexcept override { return range.overlaps(shared); }
+  [[nodiscard]] const Refusal* watch(Range range, Cookie cookie, Sharing /*sharing*/) noexcept override {
     if (refusal == nullptr) watches[cookie] = range;
     return refusal;
   }
-  void unwatch(Range /*range*/, Cookie cookie, const Subscriber& /*subscriber*/) noexcept override {
-    watches.erase(cookie);
-  }
+  void unwatch(Range /*range*/, Cookie cookie) noexcept override { watches.erase(cookie); }
   void drain(Subscriber& subscriber) noexcept override {
     for (const Range range : std::exchange(changes_, {})) subscriber.on_change(range);
   }
   int descriptor() override { return -1; }
 
-  Probing probes = Probing::never;
-  Range exposed_range;
+  bool probes = false;
+  Range shared;
   const Refusal* refusal = nullptr;
   std::map<Cookie, Range> watches;
 

@@ -85,7 +85,7 @@ class RandomCalls {
     return describe("madvise", advice), result(madvise(at(), length(), advice));
   }
   long discard_raw() {
-    return describe("raw discard"), raw_syscall(SYS_madvise, at(), length(), MADV_DONTNEED);
+    return describe("raw discard"), inline_syscall(SYS_madvise, at(), length(), MADV_DONTNEED);
   }
   long resize() {
     const size_t count = 1 + pick(std::min(kZonePages - first_, 2 * count_ + 2));

@@ -25,15 +25,6 @@ class Watchdog : public testing::EmptyTestEventListener {
   void OnTestStart(const testing::TestInfo& /*test*/) override { alarm(kSecondsAllowed); }
 };
 
-// Whether the program's own calls reach libc, which tcmalloc prevents.
-bool hooks_work() {
-  const pindown_backend idle = plain_backend(
-      nullptr, [](auto...) { return 0; }, [](auto...) {});
-  std::error_code error;
-  const Cache cache(idle, {PINDOWN_MONITOR_HOOKS}, error);
-  return !error;
-}
-
 }  // namespace
 
 Pages::Pages(size_t count, int protection, int flags, int file) : count_(count) {
@@ -52,6 +43,14 @@ void Pages::discard(size_t first, size_t count) const {
 void Pages::unmap_and_refill(size_t first, size_t count) const {
   EXPECT_EQ(munmap(at(first), count * kPage), 0);
   EXPECT_EQ(mmap(at(first), count * kPage, kReadWrite, kAnonymous | MAP_NORESERVE, -1, 0), at(first));
+}
+
+const Pages& unwatchable_page() {
+  static const int file = memfd_create("closed", 0);
+  static const Pages page(1, kReadWrite, MAP_PRIVATE, file);
+  static const bool closed = ftruncate(file, static_cast<off_t>(kPage)) == 0 && close(file) == 0;
+  EXPECT_TRUE(closed);
+  return page;
 }
 
 testing::AssertionResult sends_fresh(Cache& cache, loopback::Channel& channel, std::span<char> bytes) {
@@ -83,6 +82,11 @@ bool hits(Cache& cache, Bytes bytes, Access access, const Placement& placement) 
   const uint64_t before = process_hits();
   cache.acquire(bytes, access, placement).reset();
   return process_hits() > before;
+}
+
+bool kept(Cache& cache, Bytes bytes, Access access) {
+  hits(cache, bytes, access);
+  return hits(cache, bytes, access);
 }
 
 testing::AssertionResult refused(int status, int error, const std::string& words) {
@@ -134,6 +138,19 @@ void forbid_mapping_queries() {
 
 void forbid_system_call(const char* name, int error) { filter_system_call(name, SCMP_ACT_ERRNO(error)); }
 
+void allow_only(std::initializer_list<const char*> names) {
+  scmp_filter_ctx filter = seccomp_init(SCMP_ACT_KILL_PROCESS);
+  for (const char* name : names)
+    seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(name), 0);
+  EXPECT_EQ(seccomp_load(filter), 0);
+}
+
+void forbid_userfaultfd() {
+  constexpr unsigned long kNewFromDevice = 0xaa00;
+  forbid_system_call("userfaultfd");
+  filter_ioctl(kNewFromDevice, SCMP_ACT_ERRNO(EPERM));
+}
+
 bool pretend_nvidia_driver(const char* disable_hmm) {
   const std::string user = std::to_string(geteuid());
   const std::string group = std::to_string(getegid());
@@ -180,7 +197,7 @@ int open_userfaultfd() {
   return static_cast<int>(syscall(SYS_userfaultfd, kernel_is_before("5.11") ? 0 : UFFD_USER_MODE_ONLY));
 }
 
-bool kernel_watches(const void* address) {
+bool is_armed(const void* address) {
   std::ifstream smaps("/proc/self/smaps");
   bool inside = false;
   for (std::string line; std::getline(smaps, line);) {
@@ -205,6 +222,14 @@ size_t count_mappings(std::span<const char> bytes) {
     if (std::strtoull(dash + 1, nullptr, 16) > first) ++count;
   }
   return count;
+}
+
+size_t count_descriptors(std::string_view text) {
+  const std::filesystem::directory_iterator folder("/proc/self/fd");
+  return std::count_if(begin(folder), end(folder), [&](const std::filesystem::path& link) {
+    std::error_code gone;
+    return read_symlink(link, gone).string().find(text) != std::string::npos;
+  });
 }
 
 std::vector<pid_t> threads_of(pid_t process) {
@@ -242,7 +267,6 @@ bool have_module() { return access("/dev/pindown", R_OK) == 0; }
 
 const char* why_not(pindown_monitor_kind monitor) {
   if (monitor == PINDOWN_MONITOR_MODULE && !have_module()) return "the module is loaded only in the guest";
-  if (monitor == PINDOWN_MONITOR_HOOKS && !hooks_work()) return "an allocator bypasses the hooks";
   return nullptr;
 }
 

@@ -10,12 +10,21 @@
 #include <thread>
 
 #include "base/system.hpp"
+#include "check/raw_calls.hpp"
 #include "support/real_pins.hpp"
 
 namespace pindown::test {
 
+using check::generated_syscall;
+using check::inline_syscall;
 using detail::kernel_is_before;
-using detail::raw_syscall;  // no hook sees it
+
+// In such a build the sanitizer's own calls have no hooks, so there is always doubt.
+#if defined(PINDOWN_THREAD_SANITIZER)
+inline constexpr bool kThreadSanitizer = true;
+#else
+inline constexpr bool kThreadSanitizer = false;
+#endif
 
 inline const size_t kPage = getpagesize();
 inline constexpr int kReadWrite = PROT_READ | PROT_WRITE;
@@ -47,6 +56,9 @@ class Pages {
   size_t count_;
 };
 
+// A private mapping of a file that has neither a name nor a descriptor. Only the module can watch it.
+const Pages& unwatchable_page();
+
 // A backend with only the callbacks that are required.
 pindown_backend plain_backend(void* context, decltype(pindown_backend::pin) pin,
                               decltype(pindown_backend::unpin) unpin);
@@ -57,6 +69,8 @@ testing::AssertionResult sends_fresh(Cache& cache, loopback::Channel& channel, s
 // Acquires and releases, and returns whether that was a hit. It drains nothing first, so the acquire meets
 // any change as a program's would. No other thread may hit meanwhile.
 bool hits(Cache& cache, Bytes bytes, Access access = kWrite, const Placement& placement = {});
+// Whether the second of two acquires is a hit.
+bool kept(Cache& cache, Bytes bytes, Access access = kWrite);
 
 // That the call failed with this errno, and that the error's text has these words.
 testing::AssertionResult refused(int status, int error, const std::string& words);
@@ -75,6 +89,10 @@ void forbid_mapping_queries();
 void forbid_system_call(const char* name, int error = EPERM);
 // Shows the files of NVIDIA's driver, with this value of its uvm_disable_hmm. False if that is not allowed.
 bool pretend_nvidia_driver(const char* disable_hmm);
+// From now the thread can make only these calls, and the process dies at any other.
+void allow_only(std::initializer_list<const char*> names);
+// Leaves no way to get a userfaultfd, as in a container.
+void forbid_userfaultfd();
 void become_unprivileged(size_t pin_limit);
 void keep_to_one_processor();
 // From now the thread, or the caller if that is 0, runs only when no other wants its processor.
@@ -84,10 +102,12 @@ void allow_addresses(size_t more);
 
 // One of the program's own.
 int open_userfaultfd();
-// Whether a userfaultfd watches the mapping at this address.
-bool kernel_watches(const void* address);
+// Whether a userfaultfd has the mapping at this address.
+bool is_armed(const void* address);
 // The number of mappings that overlap these bytes, or of all.
 size_t count_mappings(std::span<const char> bytes = {});
+// Of the process, those whose link in /proc has this text.
+size_t count_descriptors(std::string_view text = "");
 std::vector<pid_t> threads_of(pid_t process);
 size_t resident_bytes();
 // A line of /proc/self/status that is in kB, such as "VmPin".

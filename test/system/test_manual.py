@@ -52,10 +52,10 @@ class Manual(Case):
     def test_architecture_names_each_class_and_each_has_one_file(self):
         page = (ROOT / "docs/architecture.md").read_text()
         for layer in ("rcache", "notify", "transport", "watch"):
-            for header in (ROOT / "src" / layer).glob("*.hpp"):
+            for header in (ROOT / "src" / layer).rglob("*.hpp"):
                 for name in re.findall(r"^class (\w+)[^;]*?{", header.read_text(), re.M):
                     self.assertRegex(page, rf"`{name}\b")
-                    defining = [source.stem for source in ROOT.glob("src/*/*.cpp")
+                    defining = [re.sub("_(x86_64|aarch64)$", "", source.stem) for source in ROOT.glob("src/**/*.cpp")
                                 if re.search(rf"^[^\s/].*\b{name}::\w+\(", source.read_text(), re.M)]
                     self.assertLessEqual(set(defining), {header.stem}, name)
 

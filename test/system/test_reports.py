@@ -29,8 +29,10 @@ class Reports(Case):
     def test_check_shows_monitors_beside_ucx(self):
         check = self.report("check")
         raw = check["changes"]["madv_dontneed_raw"]
-        self.assertEqual([raw[name]["result"] for name in ("hybrid", "hooks", "ucx")], ["fresh", "stale", "stale"])
-        self.assertEqual((raw["hooks"]["blind_spot"], check["faults"]), (True, 0))
+        self.assertEqual([raw[name]["result"] for name in ("hybrid", "hooks", "ucx")], ["fresh", "fresh", "stale"])
+        unseen = check["changes"]["madv_dontneed_generated"]
+        self.assertEqual([unseen[name]["result"] for name in ("hybrid", "hooks")], ["fresh", "stale"])
+        self.assertEqual((unseen["hooks"]["blind_spot"], check["faults"]), (True, 0))
         self.assertIn("give auto", self.call(PINDOWN, "check", "--monitor", "fast", status=2).stderr)
 
     def test_check_tries_a_gpu_where_there_is_a_driver(self):

@@ -13,8 +13,8 @@ class Surroundings(Case):
                          env=env)
         self.assertGreaterEqual(int(re.search(r"PASSED  \] (\d+)", done.stdout)[1]), 20)
 
-    def assert_hits_need_no_probe(self, **env):
-        done = self.call(PROGRAMS / "api_tests", "--gtest_filter=Costs.HitsMakeNoProbe*", env=env)
+    def assert_no_doubt(self, **env):
+        done = self.call(PROGRAMS / "api_tests", "--gtest_filter=Costs.WatchesAndHitsMakeNoSystemCall", env=env)
         self.assertEqual(("PASSED  ] 1 test" in done.stdout, done.stderr), (True, ""))
 
     def test_fresh_and_fast_under_each_allocator(self):
@@ -23,7 +23,7 @@ class Surroundings(Case):
                 purge_at_once = {"MALLOC_CONF": "dirty_decay_ms:0", "MIMALLOC_DECOMMIT_DELAY": 0,
                                  "MIMALLOC_PURGE_DELAY": 0, "TCMALLOC_AGGRESSIVE_DECOMMIT": 1}
                 self.assert_fresh(LD_PRELOAD=allocator, **purge_at_once)
-                self.assert_hits_need_no_probe(LD_PRELOAD=allocator, **purge_at_once)
+                self.assert_no_doubt(LD_PRELOAD=allocator, **purge_at_once)
                 done = self.call(PROGRAMS / "api_tests", "--gtest_filter=Threads.*:Fork.*",
                                  env={"LD_PRELOAD": allocator, **purge_at_once})
                 self.assertNotIn("cannot be preloaded", done.stderr)
@@ -34,7 +34,7 @@ class Surroundings(Case):
                 # UCX 1.13's own hook breaks mremap to a fixed address, with or without us.
                 changes = "*-*mremap_away:*mremap_onto:*mremap_dontunmap" if "ucx" in order else "*"
                 self.assert_fresh(changes, LD_PRELOAD=PROGRAMS / "librival_hooks.so", RIVAL_ORDER=order)
-                self.assert_hits_need_no_probe(LD_PRELOAD=PROGRAMS / "librival_hooks.so", RIVAL_ORDER=order)
+                self.assert_no_doubt(LD_PRELOAD=PROGRAMS / "librival_hooks.so", RIVAL_ORDER=order)
 
     def test_process_ends_with_its_last_thread_after_main(self):
         for scene in ("live_cache", "destroyed_cache", "cache_after_main"):
@@ -81,14 +81,10 @@ class Surroundings(Case):
     def test_under_a_seccomp_filter(self):
         forbid = PROGRAMS / "forbid"
         check = json.loads(self.call(forbid, "userfaultfd", PINDOWN, "check", "--json").stdout)
-        self.assertEqual(check["changes"]["munmap"]["hooks"]["result"], "fresh")
-        self.assertIn("seccomp", check["left_out"]["hybrid"])
+        self.assertEqual(check["changes"]["madv_dontneed_raw"]["hybrid"]["result"], "fresh")
+        self.assertIn("seccomp", check["left_out"]["strict"])
         self.assertIn("seccomp", self.call(forbid, "io_uring_setup", PINDOWN, "check", status=2).stderr)
 
-        done, ranks = self.mpi(OVER_OFI, forbid, "io_uring_setup", PROGRAMS / "mpi_staleness", *SCENES)
-        self.assert_fresh_and_cached(done, ranks, SCENES)
-        through_libc = ["free", "munmap", "children"]
-        done, ranks = self.mpi(OVER_OFI, forbid, "userfaultfd", PROGRAMS / "mpi_staleness", *through_libc)
-        self.assertEqual(done.stderr.count("pindown: using the 'hooks' monitor"), 2)
-        done.stderr = ""
-        self.assert_fresh_and_cached(done, ranks, through_libc)
+        for call in ("io_uring_setup", "userfaultfd"):
+            done, ranks = self.mpi(OVER_OFI, forbid, call, PROGRAMS / "mpi_staleness", *SCENES)
+            self.assert_fresh_and_cached(done, ranks, SCENES)

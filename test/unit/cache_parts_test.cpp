@@ -28,7 +28,7 @@ TEST_F(LookupPart, NoHitFromWhenTheCounterMovesUntilTheDrain) {
 
 TEST_F(LookupPart, MonitorThatProbesKeepsTheFastPathClosed) {
   const Region& region = idle(pages(0));
-  changes.probes = Probing::always;
+  changes.probes = true;
   changes.change(pages(50));
   retirement.invalidate_changed();
   EXPECT_FALSE(hits(pages(0)));
@@ -37,20 +37,14 @@ TEST_F(LookupPart, MonitorThatProbesKeepsTheFastPathClosed) {
   EXPECT_EQ(referenced, region.entry);
 }
 
-TEST_F(LookupPart, OnlyExposedRegionsLeaveTheFastPath) {
+TEST_F(LookupPart, OnlySharedRegionsLeaveTheFastPath) {
+  changes.shared = pages(2);
   idle(pages(0));
   idle(pages(2));
-  changes.probes = Probing::exposed;
-  changes.exposed_range = pages(2, 3);
-  changes.change(pages(50));
-  retirement.invalidate_changed();
-  idle(pages(4));
   EXPECT_TRUE(hits(pages(0)));
-  for (const size_t page : {2, 4}) {
-    EXPECT_FALSE(hits(pages(page)));
-    pindown_region* referenced = nullptr;
-    EXPECT_TRUE(lookup.hit_through_tree({transfer(pages(page))}, referenced));
-  }
+  EXPECT_FALSE(hits(pages(2)));
+  pindown_region* referenced = nullptr;
+  EXPECT_TRUE(lookup.hit_through_tree({transfer(pages(2))}, referenced));
 }
 
 TEST_F(LookupPart, RegionsBeyondThoseExpectedAreFoundUnderTheLock) {

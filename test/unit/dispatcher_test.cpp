@@ -1,43 +1,20 @@
-// The dispatcher, with an event source that a test drives, and each real source with a dispatcher of its own.
+// The dispatcher, with changes that a test makes up.
 #include "notify/dispatcher.hpp"
 
-#include "notify/announcement.hpp"
-#include "notify/hook_source.hpp"
-#include "notify/userfaultfd_source.hpp"
+#include <bitset>
+#include <latch>
+#include <random>
+
 #include "support/support.hpp"
 
 namespace pindown::detail {
 namespace {
 
-using test::kPage;
-using test::Pages;
-
-struct RecordingSource final : EventSource {
-  [[nodiscard]] bool needs_watches() const noexcept override { return true; }
-  const Refusal* watch(Range mapping, bool /*for_good*/) noexcept override {
-    return watched = mapping, refusal;
-  }
-  void unwatch(Range mapping) noexcept override { unwatched = mapping; }
-
-  Range watched;
-  Range unwatched;
-  const Refusal* refusal = nullptr;
-};
-
-struct NeedsNothing final : Subscriber {
+struct Recorder final : Subscriber {
   void on_change(Range range) noexcept override { changes.push_back(range); }
-  [[nodiscard]] bool needs(Range /*range*/) const noexcept override { return false; }
 
   std::vector<Range> changes;
 };
-
-Range range_of(std::span<char> bytes) { return pages_of(bytes.data(), bytes.size()); }
-
-std::vector<Range> drain(Dispatcher& dispatcher, EventQueue& queue) {
-  NeedsNothing subscriber;
-  dispatcher.drain(queue, subscriber);
-  return subscriber.changes;
-}
 
 class DispatcherPart : public testing::Test {
  protected:
@@ -45,116 +22,102 @@ class DispatcherPart : public testing::Test {
     dispatcher.close_queue(std::move(first));
     dispatcher.close_queue(std::move(second));
   }
-  const Refusal* watch(EventQueue& queue, std::span<char> bytes) {
-    return dispatcher.watch(queue, range_of(bytes), Allowed::nothing_shared);
+  static Range pages(size_t number, size_t count = 1) {
+    return {(1000 + number) * test::kPage, (1000 + number + count) * test::kPage};
+  }
+  std::vector<Range> drain(EventQueue& queue) {
+    Recorder recorder;
+    dispatcher.drain(queue, recorder);
+    return recorder.changes;
+  }
+  bool is_private(Range range) { return dispatcher.watch(*first, range).is_private; }
+  // As a signal handler would, within the dispatcher.
+  void report_while_locked(const Change& change) {
+    dispatcher.with_lock([&] { dispatcher.report(change); });
   }
 
-  const Pages pages{8};
-  RecordingSource source;
   Dispatcher dispatcher;
-  std::unique_ptr<EventQueue> first = dispatcher.open_queue({&source}, nullptr);
-  std::unique_ptr<EventQueue> second = dispatcher.open_queue({&source}, nullptr);
+  std::unique_ptr<EventQueue> first = dispatcher.open_queue(nullptr);
+  std::unique_ptr<EventQueue> second = dispatcher.open_queue(nullptr);
 };
 
-TEST_F(DispatcherPart, WatchesWholeMappingsUntilNoQueueReliesOnThem) {
-  ASSERT_EQ(watch(*first, pages.span(3)), nullptr);
-  ASSERT_EQ(watch(*second, pages.span(5)), nullptr);
-  EXPECT_EQ(source.watched, range_of(pages.all()));
-  dispatcher.unwatch(*first, range_of(pages.span(3)), NeedsNothing());
-  EXPECT_TRUE(source.unwatched.empty());
-  dispatcher.unwatch(*second, range_of(pages.span(5)), NeedsNothing());
-  EXPECT_EQ(source.unwatched, range_of(pages.all()));
-}
-
 TEST_F(DispatcherPart, ChangeReachesOnlyTheQueuesThatWatchIt) {
-  ASSERT_EQ(watch(*first, pages.all()), nullptr);
+  dispatcher.watch(*first, pages(0, 4));
+  dispatcher.watch(*second, pages(4));
   const std::array<uint64_t, 2> before{first->counter->count, second->counter->count};
-  dispatcher.before_change({range_of(pages.span(1)), Effect::discard});
+  dispatcher.report({pages(1), Effect::discard});
   EXPECT_GT(first->counter->count, before[0]);
   EXPECT_EQ(second->counter->count, before[1]);
-  EXPECT_EQ(drain(dispatcher, *first), std::vector{range_of(pages.span(1))});
+  EXPECT_EQ(drain(*first), std::vector{pages(1)});
 
-  dispatcher.post({range_of(pages.span(2)), Effect::discard});
-  EXPECT_EQ(drain(dispatcher, *first), std::vector{range_of(pages.span(2))});
-  EXPECT_TRUE(drain(dispatcher, *second).empty());
+  report_while_locked({pages(2), Effect::discard});
+  EXPECT_EQ(drain(*first), std::vector{pages(2)});
+  EXPECT_TRUE(drain(*second).empty());
 }
 
-TEST_F(DispatcherPart, NoWatchBeginsDuringAChangeOrAgainstASourcesWill) {
-  {
-    const Announcement discard(dispatcher, {range_of(pages.span(1)), Effect::discard});
-    EXPECT_EQ(watch(*first, pages.span(1)), &kChanging);
-    EXPECT_EQ(watch(*first, pages.span(3)), nullptr);
-    EXPECT_EQ(source.watched, range_of(pages.span(2, 6)));
+// Until then a witness would keep its file alive.
+TEST_F(DispatcherPart, ListenerHearsOfAnUnmapBeforeItReturnsThoughTheLockIsBusy) {
+  static struct Listener final : Dispatcher::UnmapListener {
+    [[nodiscard]] bool may_have(Range /*range*/) const noexcept override { return true; }
+    void on_change(Range /*range*/) noexcept override { has_heard = true; }
+    std::atomic<bool> has_heard = false;
+  } listener;
+  dispatcher.tell_of_unmaps(listener);
+  std::latch locked(1);
+  const std::jthread holder([&] { dispatcher.with_lock([&] { locked.count_down(), usleep(10'000); }); });
+  locked.wait();
+  dispatcher.report({pages(0), Effect::unmap});
+  EXPECT_TRUE(listener.has_heard);
+}
+
+TEST_F(DispatcherPart, NoChangeToAWatchedPageIsLost) {
+  constexpr size_t kPages = 1000;
+  std::mt19937 random(1);
+  std::array<std::bitset<kPages>, 2> watched;
+  const std::array queues{first.get(), second.get()};
+  for (int step = 0; step < 5000; ++step) {
+    const size_t count = 1 + random() % 8;
+    const size_t number = random() % (kPages - count);
+    if (const size_t who = random() % 4; who < 2) {
+      dispatcher.watch(*queues[who], pages(number, count));
+      for (size_t page = number; page < number + count; ++page) watched[who][page] = true;
+      continue;
+    }
+    dispatcher.report({pages(number, count), step % 2 == 0 ? Effect::discard : Effect::unmap});
+    for (size_t who = 0; who < 2; ++who) {
+      const std::vector<Range> heard = drain(*queues[who]);
+      for (size_t page = number; page < number + count; ++page) {
+        const auto has_it = [&](Range range) { return range.contains(pages(page)); };
+        ASSERT_TRUE(!watched[who][page] || std::ranges::any_of(heard, has_it)) << "in step " << step;
+        watched[who][page] = false;
+      }
+    }
   }
-  source.refusal = &kUnwatchable;
-  EXPECT_EQ(watch(*first, pages.span(1)), &kUnwatchable);
-  source.refusal = nullptr;
-  EXPECT_EQ(watch(*first, pages.span(1)), nullptr);
 }
 
-TEST_F(DispatcherPart, DiscardLiftsTheWatchAndOneThatCannotComeBackIsGone) {
-  ASSERT_EQ(watch(*first, pages.all()), nullptr);
-  const Range page = range_of(pages.span(1));
-  { const Announcement discard(dispatcher, {page, Effect::discard}); }
-  EXPECT_EQ(source.unwatched, page);
-  EXPECT_EQ(source.watched, page);
-  EXPECT_TRUE(first->watched.contains(page));
-
-  source.refusal = &kUnwatchable;
-  { const Announcement discard(dispatcher, {page, Effect::discard}); }
-  EXPECT_FALSE(first->watched.overlaps(page));
+TEST_F(DispatcherPart, KnowsPrivateMemoryOnlyWhileItIsAccessibleAndMapped) {
+  dispatcher.report({pages(0, 4), Effect::map_reserved});
+  EXPECT_FALSE(is_private(pages(1)));
+  dispatcher.report({pages(1, 8), Effect::allow_access});
+  EXPECT_TRUE(is_private(pages(1, 3)));
+  EXPECT_FALSE(is_private(pages(4)));
+  dispatcher.report({pages(1), Effect::discard});
+  dispatcher.report({pages(2), Effect::forbid_access});
+  dispatcher.report({pages(3), Effect::map_other});
+  EXPECT_EQ(std::tuple(is_private(pages(1)), is_private(pages(2)), is_private(pages(3))),
+            std::tuple(true, false, false));
+  report_while_locked({pages(1), Effect::map_private});
+  EXPECT_FALSE(is_private(pages(1))) << "a change that waited may have been overtaken";
 }
 
-TEST_F(DispatcherPart, ProbingGrowsWithWhatRawCallsTheProgramShows) {
-  const Range made = range_of(pages.span(0, 4));
-  dispatcher.set_hooks_reporting(true);
-  dispatcher.after_map(made, false);
-  dispatcher.post({range_of(pages.span(0)), Effect::unmap});
-  dispatcher.post({range_of(pages.span(1)), Effect::discard, true});
-  drain(dispatcher, *first);
-  EXPECT_EQ(dispatcher.probing(), Probing::never);
-
-  dispatcher.post({range_of(pages.span(1, 2)), Effect::unmap, true});
-  drain(dispatcher, *first);
-  EXPECT_EQ(dispatcher.probing(), Probing::exposed);
-  EXPECT_FALSE(dispatcher.exposed(range_of(pages.span(3))));
-  EXPECT_TRUE(dispatcher.exposed(range_of(pages.span(3, 2))));
-
-  dispatcher.after_map(range_of(pages.span(1)), false);
-  ASSERT_EQ(watch(*first, pages.span(1)), nullptr);
-  EXPECT_EQ(dispatcher.probing(), Probing::exposed);
-  ASSERT_EQ(watch(*first, pages.span(2)), nullptr);  // mapped again, and by no hook
-  EXPECT_EQ(dispatcher.probing(), Probing::always);
-}
-
-// The hooks may go to a dispatcher for as long as the process lasts, so each of these has a process of its
-// own.
-TEST(EventSources, UserfaultfdReportsARawCallBeforeItReturns) {
-  test::in_child([] {
-    static Dispatcher dispatcher;
-    static UserfaultfdSource source(dispatcher);
-    source.add_user();
-    static const auto queue = dispatcher.open_queue({&source}, nullptr);
-    const Pages pages(4);
-    ASSERT_EQ(dispatcher.watch(*queue, range_of(pages.all()), Allowed::nothing_shared), nullptr);
-    raw_syscall(SYS_munmap, pages.at(3), kPage);
-    EXPECT_EQ(drain(dispatcher, *queue), std::vector{range_of(pages.span(3))});
-    source.remove_user();
-    EXPECT_FALSE(test::kernel_watches(pages.at()));
-  });
-}
-
-TEST(EventSources, HooksReportACallOfLibcs) {
-  test::in_child([] {
-    static Dispatcher dispatcher;
-    static HookSource source(dispatcher);
-    source.add_user();
-    static const auto queue = dispatcher.open_queue({&source}, nullptr);
-    const Pages pages(4);
-    ASSERT_EQ(dispatcher.watch(*queue, range_of(pages.all()), Allowed::nothing_shared), nullptr);
-    pages.discard(2);
-    EXPECT_EQ(drain(dispatcher, *queue), std::vector{range_of(pages.span(2))});
-  });
+TEST_F(DispatcherPart, UnfinishedDiscardRefusesWatchesUntilAHookSeesANewMapping) {
+  dispatcher.report({pages(0, 4), Effect::map_private});
+  report_while_locked({pages(1), Effect::unfinished_discard});
+  dispatcher.report({pages(1), Effect::unmap});
+  EXPECT_EQ(dispatcher.watch(*first, pages(0, 2)).refusal, &kUnfinishedDiscard);
+  EXPECT_EQ(dispatcher.watch(*first, pages(2)).refusal, nullptr);
+  dispatcher.report({pages(1), Effect::map_private});
+  EXPECT_EQ(dispatcher.watch(*first, pages(0, 2)).refusal, nullptr);
 }
 
 }  // namespace

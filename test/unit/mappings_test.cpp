@@ -1,5 +1,5 @@
 // The ways to find a mapping agree with the kernel's list of them.
-#include "notify/mappings.hpp"
+#include "notify/maps/mappings.hpp"
 
 #include <fstream>
 
@@ -30,7 +30,6 @@ void expect_each_mapping_to_be_found() {
   mlock(kinds[0].at(), kPage);
   munmap(kinds[1].at(100), kPage);
   Mappings mappings;
-  ASSERT_EQ(mappings.open(), 0);
   EXPECT_FALSE(mappings.covering(pages_of(kinds[1].at(100), 1)));
 
   for (const Mapping& listed : listed_mappings()) {
@@ -55,18 +54,6 @@ TEST(MappingsPart, FindsEachMappingWithoutQueries) {
     test::forbid_mapping_queries();
     expect_each_mapping_to_be_found();
   });
-}
-
-TEST(MappingsPart, TellsALoadedObjectFromAMappedFile) {
-  static int initialised = 1;
-  Mappings mappings;
-  ASSERT_EQ(mappings.open(), 0);
-  const auto is_loaded = [&](const void* address) {
-    return mappings.is_of_loaded_object(mappings.covering(pages_of(address, 1)).value_or(Mapping()));
-  };
-  const Descriptor file = open_to_read("/bin/true");
-  EXPECT_TRUE(is_loaded(&initialised));
-  EXPECT_FALSE(is_loaded(Pages(1, PROT_READ, MAP_PRIVATE, file.get()).at()));
 }
 
 }  // namespace

@@ -185,7 +185,7 @@ class Simulation {
     } else if (how == 2) {
       worked = mremap(map(nullptr, 0), size, size, MREMAP_MAYMOVE | MREMAP_FIXED, at) == at;
     } else if (how == 3 && raw_calls_) {
-      worked = raw_syscall(SYS_madvise, at, size, MADV_DONTNEED) == 0;
+      worked = inline_syscall(SYS_madvise, at, size, MADV_DONTNEED) == 0;
     } else {
       worked = madvise(at, size, MADV_DONTNEED) == 0;
     }

@@ -1,6 +1,6 @@
 // Settings as people type them, and the kernel's files.
 #include "base/error.hpp"
-#include "notify/mapping.hpp"
+#include "notify/maps/mapping.hpp"
 #include "rcache/settings.hpp"
 #include "support/support.hpp"
 

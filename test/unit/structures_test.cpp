@@ -60,8 +60,8 @@ TEST_F(Structure, RangeSetAgreesWithABitmap) {
   for (int step = 0; step < 10'000; ++step) {
     const Range range = some_range(model.size(), 40);
     const bool add = below(2) == 0;
-    ASSERT_TRUE(!add ? set.erase(range) : step % 2 == 0 ? set.add(range) : set.replace(range));
-    if (add && step % 2 == 0) {
+    ASSERT_TRUE(add ? set.add(range) : set.erase(range));
+    if (add) {
       const Range above = set.first_overlap({range.end, range.end + 1});
       ASSERT_TRUE(above.empty() || above.contains(range)) << "neighbours were not joined";
     }
@@ -175,7 +175,8 @@ TEST_F(Structure, ChangedRangesAreExactAndAFullInboxLosesNothing) {
   set.add({0, 1});  // behind the cursor, so it is for the next drain
   taken.resize(100 + set.take(cursor, std::span(taken).subspan(100)));
   EXPECT_EQ(taken, changes);
-  EXPECT_FALSE(set.empty());
+  cursor = 0;
+  EXPECT_EQ(set.take(cursor, taken), 1U);
 
   std::vector<Range> report;
   inbox->drain([&](const Change& change) { report.push_back(change.range); });

@@ -64,7 +64,7 @@ bool user_keeps_us_out() {
 
 void import_into(void* libfabric) {
   static fid_mem_monitor own{{FI_CLASS_MEM_MONITOR, nullptr, nullptr}, &our_callbacks, nullptr};
-  if (const char* objection = job::objection_to()) throw std::runtime_error(objection);
+  if (const char* objection = job::objection_to_a_guard()) throw std::runtime_error(objection);
   const uint32_t version = FABRIC_FUNCTION(fi_version)();
   fid_mem_monitor* handle = others_monitor;
   void* room = ::operator new(sizeof(ImportedMonitor));  // first, as nothing may fail after the import

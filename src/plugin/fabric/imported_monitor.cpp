@@ -24,11 +24,25 @@ void ImportedMonitor::condemn(Watch& watch) noexcept try {
 } catch (const std::exception&) {
 }
 
+// libfabric does not say how much of an entry a transfer uses, so all of it is probed. A large one in shared
+// memory may be a whole window. It is given up once, and comes back only if transfers are really that large.
+bool ImportedMonitor::is_too_dear_to_probe(Range bytes) noexcept {
+  constexpr size_t kCheap = size_t{4} << 20;
+  if (bytes.size() <= kCheap || !monitor_.may_be_shared(bytes) || std::ranges::count(given_up_, bytes) != 0)
+    return false;
+  given_up_[next_given_up_++ % given_up_.size()] = bytes;
+  return true;
+}
+
 bool ImportedMonitor::valid(Range bytes) noexcept {
   const std::lock_guard locked(mutex_);
-  catch_up(bytes);
   const auto found = watches_.find({bytes.begin, bytes.end});
   if (found == watches_.end()) return false;
+  if (found->second.state == Watch::State::live && is_too_dear_to_probe(bytes)) {
+    monitor_.unwatch(&*found);
+    condemn(found->second);
+  }
+  catch_up(bytes);
   if (found->second.state == Watch::State::live) {
     hits_ = hits_ + 1;
     return found->second.used = true;

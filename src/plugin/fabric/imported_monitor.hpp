@@ -76,6 +76,7 @@ class ImportedMonitor {
 
   // These need the lock.
   void catch_up(detail::Range bytes) noexcept;
+  bool is_too_dear_to_probe(detail::Range bytes) noexcept;
   const char* add_entry(detail::Range bytes);
   void end_entry(Watches::iterator watch) noexcept;
   void condemn(Watch& watch) noexcept;
@@ -91,6 +92,8 @@ class ImportedMonitor {
   Watches watches_;
   size_t dead_ = 0;
   size_t sweep_at_ = 0;
+  std::array<detail::Range, 256> given_up_;
+  size_t next_given_up_ = 0;
 
   std::condition_variable changed_;
   bool urgent_ = false;  // a dead range is wanted again

@@ -7,28 +7,27 @@
 namespace pindown::job {
 
 bool ForeignMonitor::start() noexcept {
-  if (monitor_ == nullptr && pindown_monitor_create(&counter_, nullptr, &monitor_) == 0) note_kind();
+  pindown_options options{};
+  options.struct_size = sizeof(options);
+  options.flags = PINDOWN_TRUST_HOOKS;  // to refuse every watch would turn the stack's cache off
+  if (monitor_ == nullptr && pindown_monitor_create(&counter_, &options, &monitor_) == 0) note_kind();
   return monitor_ != nullptr;
 }
 
-// The counter moves whenever the kind changes, so every thread fetches, and sees the span, before its next
-// hit.
 void ForeignMonitor::note_kind() noexcept {
   unsigned kind = 0;
-  if (pindown_monitor_get_kind(monitor_, &kind) != 0) return;
-  if (kind == PINDOWN_MONITOR_STRICT || kind == PINDOWN_MONITOR_UFFD) probe_within(detail::kAllAddresses);
-  note_monitor(kind);
+  if (pindown_monitor_get_kind(monitor_, &kind) == 0) note_monitor(kind);
 }
 
-void ForeignMonitor::probe_within(detail::Range bytes) noexcept {
-  for (uintptr_t begin = probe_begin_; bytes.begin < begin;)
-    probe_begin_.compare_exchange_weak(begin, bytes.begin);
-  for (uintptr_t end = probe_end_; bytes.end > end;) probe_end_.compare_exchange_weak(end, bytes.end);
+void ForeignMonitor::note_shared(detail::Range bytes) noexcept {
+  for (uintptr_t begin = shared_begin_; bytes.begin < begin;)
+    shared_begin_.compare_exchange_weak(begin, bytes.begin);
+  for (uintptr_t end = shared_end_; bytes.end > end;) shared_end_.compare_exchange_weak(end, bytes.end);
 }
 
 size_t ForeignMonitor::get(std::span<pindown_notification> changes) noexcept {
   const int got = std::max(pindown_monitor_get(monitor_, changes.data(), changes.size()), 0);
-  count(&pindown_stats::invalidations, got);
+  job::count(&pindown_stats::invalidations, got);
   note_kind();
   return got;
 }
@@ -36,7 +35,7 @@ size_t ForeignMonitor::get(std::span<pindown_notification> changes) noexcept {
 const char* ForeignMonitor::watch(detail::Range bytes, const void* cookie) noexcept {
   const int status = pindown_monitor_watch_shared(monitor_, bytes.pointer(), bytes.size(),
                                                   reinterpret_cast<uintptr_t>(cookie));
-  if (status == 1) probe_within(detail::pages_of(bytes.begin, bytes.size()));
+  if (status == 1) note_shared(detail::pages_of(bytes.begin, bytes.size()));
   if (status >= 0) return nullptr;
   const char* after_the_address = std::strstr(pindown_last_error(), ": ");
   return after_the_address != nullptr ? after_the_address + 2 : pindown_last_error();

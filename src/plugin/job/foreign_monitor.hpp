@@ -20,23 +20,27 @@ class PINDOWN_EXPORT ForeignMonitor {
 
   // The counter, after the probe that a hit in these bytes may need.
   [[nodiscard]] uint64_t count_for(detail::Range bytes) const noexcept {
-    if (bytes.begin < probe_end_.load(std::memory_order_relaxed) &&
-        bytes.end > probe_begin_.load(std::memory_order_relaxed)) [[unlikely]]
-      pindown_monitor_probe(monitor_, bytes.pointer(), bytes.size());
-    return __atomic_load_n(&counter_, __ATOMIC_ACQUIRE);
+    return pindown_monitor_count(monitor_, bytes.pointer(), bytes.size());
+  }
+  // The same, for a hit that has had its probe.
+  [[nodiscard]] uint64_t count() const noexcept { return __atomic_load_n(&counter_, __ATOMIC_ACQUIRE); }
+  // If so, the probe takes time in proportion to the bytes.
+  [[nodiscard]] bool may_be_shared(detail::Range bytes) const noexcept {
+    return bytes.begin < shared_end_.load(std::memory_order_relaxed) &&
+           bytes.end > shared_begin_.load(std::memory_order_relaxed);
   }
 
   // Hands over every notification, and returns the count up to which they go. One thread at a time may call
   // it.
   template <typename Deliver>
   uint64_t fetch(Deliver deliver) noexcept {
-    const uint64_t count = __atomic_load_n(&counter_, __ATOMIC_ACQUIRE);
+    const uint64_t before = count();
     std::array<pindown_notification, 16> changes{};
     for (size_t got = changes.size(); got == changes.size();) {
       got = get(changes);
       for (const pindown_notification& change : std::span(changes).first(got)) deliver(change);
     }
-    return count;
+    return before;
   }
 
   // Returns null, or why the bytes cannot be watched. That text lasts until the thread's next call.
@@ -46,12 +50,12 @@ class PINDOWN_EXPORT ForeignMonitor {
  private:
   size_t get(std::span<pindown_notification> changes) noexcept;
   void note_kind() noexcept;
-  void probe_within(detail::Range bytes) noexcept;
+  void note_shared(detail::Range bytes) noexcept;
 
   uint64_t counter_ = 0;
-  // Hits between these addresses probe. The span only grows.
-  std::atomic<uintptr_t> probe_begin_ = UINTPTR_MAX;
-  std::atomic<uintptr_t> probe_end_ = 0;
+  // All shared watches lie between these addresses. The span only grows.
+  std::atomic<uintptr_t> shared_begin_ = UINTPTR_MAX;
+  std::atomic<uintptr_t> shared_end_ = 0;
   pindown_monitor* monitor_ = nullptr;
 };
 

@@ -22,7 +22,14 @@ const char* objection_to(pindown_options options) noexcept {
   unsigned kind = 0;
   pindown_monitor_get_kind(monitor, &kind);
   pindown_monitor_destroy(monitor);
-  return kind == PINDOWN_MONITOR_NONE && options.monitor != kind ? "no monitor works here" : nullptr;
+  const bool keeps_nothing = kind == PINDOWN_MONITOR_NONE && options.monitor != kind;
+  return keeps_nothing ? "the process has doubt, and cannot use a userfaultfd" : nullptr;
+}
+
+const char* objection_to_a_guard() noexcept {
+  pindown_options options{};
+  options.flags = PINDOWN_TRUST_HOOKS;
+  return objection_to(options);
 }
 
 bool fork_init_stands() noexcept {

@@ -11,6 +11,8 @@ namespace pindown::job {
 
 // Why nothing could be kept with these options and the environment, or null.
 PINDOWN_EXPORT const char* objection_to(pindown_options options = {}) noexcept;
+// The same for a stack's own cache, which we would only guard.
+PINDOWN_EXPORT const char* objection_to_a_guard() noexcept;
 
 // A cache with this rank's share of the node's budget. It never fails a registration for that budget's
 // sake. Null if it cannot be made, after saying why.

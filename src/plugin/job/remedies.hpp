@@ -9,9 +9,9 @@ namespace pindown::job {
 
 inline const char* remedy_for(std::string_view reason) {
   constexpr auto kByKeyword = std::to_array<std::pair<std::string_view, const char*>>({
+      {"doubt", "Allow userfaultfd, or load the kernel module."},
       {"shared", "Load the kernel module, or see PINDOWN_KEEP_SHARED in pindown(7)."},
-      {"System V", "Load the kernel module, or see PINDOWN_KEEP_SHARED in pindown(7)."},
-      {"inotify", "Raise fs.inotify.max_user_instances, or see PINDOWN_KEEP_SHARED in pindown(7)."},
+      {"no hook", "Load the kernel module."},
       {"budget for device", "Raise PINDOWN_MAX_DEVICE_BYTES."},
       {"GPU's", "Send from plain device allocations, such as cudaMalloc's."},
       {"budget", "Raise PINDOWN_MAX_BYTES or ulimit -l."},

@@ -41,6 +41,7 @@ Json report() {
             {"pid", getpid()},
             {"program", program_invocation_short_name},
             {"monitor", stats.monitor != 0 ? Json(pindown_monitor_name(stats.monitor)) : Json()},
+            {"doubt", pindown_doubt() != nullptr ? Json(pindown_doubt()) : Json()},
             {"max_bytes", stats.max_bytes},
             {"max_regions", stats.max_regions},
             {"uncached_reason", record.latest_reason.empty() ? Json() : Json(record.latest_reason)},

@@ -59,6 +59,7 @@ bool user_allows(const char* setting, bool if_unset) {
 
 // What the plugin would lose, or nothing.
 std::string why_not_the_plugin(const Domains& domains) {
+  if (const char* objection = job::objection_to()) return objection;
   if (!domains.other.empty()) return "UCX has a " + domains.other + " domain";
   if (user_allows("RCACHE_ENABLE", false)) return "UCX_RCACHE_ENABLE is set";
   if (const char* methods = users_choice("REG_METHODS");
@@ -80,7 +81,7 @@ void choose_way(const void* ucx_function) {
   if (library.known()) register_own_component();
   const Domains domains = find_domains();
   if (domains.rdma == nullptr && domains.other.empty() && setting != "guard") return;
-  if (const char* objection = job::objection_to()) throw std::runtime_error(objection);
+  if (const char* objection = job::objection_to_a_guard()) throw std::runtime_error(objection);
 
   pindown_options settings{};
   settings.struct_size = sizeof(settings);

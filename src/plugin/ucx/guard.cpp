@@ -59,6 +59,7 @@ struct ThreadView {
   detail::Relaxed<uint64_t>* hits;
 };
 constinit thread_local ThreadView view [[gnu::tls_model("initial-exec")]] = {UINT64_MAX, 0, 0, nullptr};
+constinit thread_local bool has_probed [[gnu::tls_model("initial-exec")]] = false;  // within guarded_get
 
 [[gnu::always_inline]] inline GuardedCache* owner_of(const void* part) {
   for (GuardedCache& cache : std::span(caches.data(), caches_ever.load(std::memory_order_relaxed))) {
@@ -83,7 +84,10 @@ constinit thread_local ThreadView view [[gnu::tls_model("initial-exec")]] = {UIN
 const CachedRegion* guarded_lookup(const void* table, uintptr_t address) noexcept {
   const CachedRegion* region = real_lookup(table, address);
   if (region == nullptr || owner_of(table) == nullptr) return region;
-  if (monitor.count_for({region->start, region->end}) != view.count && catch_up()) [[unlikely]]
+  // A probe of shared memory needs the transfer's length. After a miss here, UCX comes to guarded_get with
+  // that.
+  if (!has_probed && monitor.may_be_shared({region->start, region->end})) return nullptr;
+  if ((has_probed ? monitor.count() : monitor.count_for({})) != view.count && catch_up()) [[unlikely]]
     return nullptr;
   *view.hits = *view.hits + 1;
   return region;
@@ -124,7 +128,7 @@ void count_pin(Range range, int sign) {
 void watch(Range range, const void* region) {
   if (state == GuardState::proved) job::count(&pindown_stats::misses);
   const char* refusal = monitor.watch(range, region);
-  if (refusal == nullptr) ++view.watched;
+  ++view.watched;
   if (refusal == nullptr || is_device_memory(range)) return;
   job::count_uncached(refusal, range.size());
   job::watch_costs();
@@ -228,7 +232,10 @@ ucs_status_t guarded_create(Word* params, const char* name, void* statistics, vo
 ucs_status_t guarded_get(void* cache, Word address, size_t length, Word a, Word b, Word c, Word d,
                          Word e) noexcept {
   if (owner_of(cache) != nullptr && monitor.count_for({address, address + length}) != view.count) catch_up();
-  return real_get(cache, address, length, a, b, c, d, e);
+  const bool outer = std::exchange(has_probed, true);
+  const ucs_status_t status = real_get(cache, address, length, a, b, c, d, e);
+  has_probed = outer;
+  return status;
 }
 
 // Its memory may be another table's as soon as it is freed.

@@ -26,6 +26,7 @@ class Pindown(CMakePackage):  # type: ignore[misc]
     depends_on("pkgconfig", type="build")
     depends_on("python@3.6:", type="build")
     depends_on("boost@1.66:", type="build")
+    depends_on("capstone@4:5")
     depends_on("cli11@2.1:", type="build", when="+verbs")
     depends_on("nlohmann-json@3.6:", type="build", when="+verbs")
     depends_on("rdma-core@35:", when="+verbs")

@@ -1,0 +1,104 @@
+#include "notify/shared/second_mapping.hpp"
+
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/statfs.h>
+
+#include <climits>
+#include <cstdio>
+#include <memory>
+
+#include "base/numbered_entries.hpp"
+
+namespace pindown::detail {
+namespace {
+
+using Path = std::array<char, PATH_MAX>;
+
+// It cannot copy a private mapping, or one of hugetlb pages.
+SecondMapping copy_mapping(Range part) {
+  const long target = map_apart(part.size(), PROT_NONE);
+  if (is_error(target)) return {};
+  if (raw_syscall(SYS_mremap, part.begin, 0, part.size(), MREMAP_MAYMOVE | MREMAP_FIXED, target) == target)
+    return {pages_of(target, part.size()), pages_of(target, part.size())};
+  raw_syscall(SYS_munmap, target, part.size());
+  return {};
+}
+
+// For a new mapping that should have the same file, from this offset on. Only the kernel's own account of the
+// two can show that, since overlays and subvolumes give a file several identities.
+SecondMapping if_of_same_file(long made, uint64_t offset, const Mapping& mapping, Range part, size_t bytes) {
+  if (is_error(made)) return {};
+  const std::optional<Mapping> found = Mappings().covering_in_full(pages_of(made, 1));
+  const Range whole = bytes == 0 && found ? found->range : pages_of(made, bytes);
+  const Range there =
+      pages_of(made + (mapping.offset - offset) + (part.begin - mapping.range.begin), part.size());
+  if (found && found->file == mapping.file && whole.contains(there)) return {whole, there};
+  raw_syscall(SYS_munmap, whole.begin, whole.size());
+  return {};
+}
+
+SecondMapping map_file(int file, const Mapping& mapping, Range part) {
+  struct statfs system {};
+  raw_syscall(SYS_fstatfs, file, &system);
+  const size_t unit = static_cast<uint32_t>(system.f_type) == HUGETLBFS_MAGIC ? system.f_bsize : page_size();
+  const uint64_t first = mapping.offset + (part.begin - mapping.range.begin);
+  const uint64_t offset = first / unit * unit;
+  const size_t bytes = (first + part.size() + unit - 1) / unit * unit - offset;
+  const int flags = MAP_NORESERVE | (mapping.backing == Backing::private_file ? MAP_PRIVATE : MAP_SHARED);
+  const long made = raw_syscall(SYS_mmap, address_apart(bytes + unit), bytes, PROT_NONE, flags, file, offset);
+  return if_of_same_file(made, offset, mapping, part, bytes);
+}
+
+SecondMapping map_path(const char* path, const Mapping& mapping, Range part) {
+  const Descriptor file(raw_syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  return file ? map_file(file.get(), mapping, part) : SecondMapping();
+}
+
+bool has_record_lock(int file, Path& text) {
+  std::snprintf(text.data(), text.size(), "/proc/thread-self/fdinfo/%d", file);
+  const long length = open_to_read(text.data()).read(text.data(), text.size());
+  return std::string_view(text.data(), std::max(length, 0L)).find("POSIX") != std::string_view::npos;
+}
+
+// A mapping of the program's own open file would keep an flock alive, so the file is opened anew. But to
+// close it would end the program's record locks, so with one of those the program's descriptor serves. The
+// search goes by names, as a look at each file could wait for a server.
+SecondMapping map_by_descriptor_or_name(const Mapping& mapping, Range part) {
+  const std::unique_ptr<std::array<Path, 2>> paths(new (std::nothrow) std::array<Path, 2>());
+  if (!paths) return {};
+  Path& name = (*paths)[0];
+  Path& link = (*paths)[1];
+  const long length = read_file_name(mapping.range, std::span(name).first(name.size() - 1));
+  if (length <= 0) return {};
+  const auto for_each_descriptor = [&](auto goes_on) {
+    for_each_numbered_entry(open_to_read("/proc/thread-self/fd"), [&](int file) {
+      return raw_syscall(SYS_readlinkat, AT_FDCWD, path_of_descriptor(file).data(), link.data(),
+                         link.size()) != length ||
+             std::memcmp(link.data(), name.data(), length) != 0 || goes_on(file);
+    });
+  };
+  bool is_locked = false;
+  for_each_descriptor([&](int file) { return !(is_locked = has_record_lock(file, link)); });
+  SecondMapping mapped = is_locked ? SecondMapping() : map_path(name.data(), mapping, part);
+  if (!mapped.whole.empty()) return mapped;
+  for_each_descriptor([&](int file) {
+    mapped =
+        is_locked ? map_file(file, mapping, part) : map_path(path_of_descriptor(file).data(), mapping, part);
+    return mapped.whole.empty();
+  });
+  return mapped;
+}
+
+}  // namespace
+
+SecondMapping map_again(const Mapping& mapping, Range part) noexcept {
+  const SecondMapping copy = mapping.backing != Backing::private_file ? copy_mapping(part) : SecondMapping();
+  if (!copy.whole.empty()) return copy;
+  if (mapping.backing != Backing::segment) return map_by_descriptor_or_name(mapping, part);
+  // A segment's id stands in its mapping in place of an inode.
+  return if_of_same_file(raw_syscall(SYS_shmat, mapping.file.inode, 0, SHM_RDONLY), 0, mapping, part, 0);
+}
+
+}  // namespace pindown::detail
