@@ -109,8 +109,16 @@ target_include_directories(pindown_loopback INTERFACE . ../include)
 target_link_libraries(pindown_loopback INTERFACE pindown_verbs pindown_uring Threads::Threads)
 
 add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/gpu.cpp check/memory.cpp check/page_changes.cpp
-  check/raw_calls.cpp check/trial.cpp)
+  check/trial.cpp)
 target_link_libraries(pindown_check PUBLIC pindown_loopback ${CMAKE_DL_LIBS})
+if(PINDOWN_SANITIZE STREQUAL thread)  # the program that has its runtime gets no hooks
+  add_library(pindown_raw_calls SHARED check/raw_calls.cpp)
+  set_target_properties(pindown_raw_calls PROPERTIES CXX_VISIBILITY_PRESET default)
+  target_link_libraries(pindown_raw_calls PUBLIC pindown_loopback)
+  target_link_libraries(pindown_check PUBLIC pindown_raw_calls)
+else()
+  target_sources(pindown_check PRIVATE check/raw_calls.cpp)
+endif()
 
 if(with_tools)
   add_subdirectory(plugin)

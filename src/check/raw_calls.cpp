@@ -47,11 +47,13 @@ constexpr std::array<uint8_t, 0> kGeneratedCode{};
 
 #endif
 
-[[gnu::no_sanitize_undefined]] long call_from_generated_code(long number, const Arguments& arguments) {
+__attribute__((no_sanitize("undefined"))) long call_from_generated_code(long number,
+                                                                        const Arguments& arguments) {
   using Function = long(long, long, long, long, long, long, long number);
   static Function* const function = [] {
     if (kGeneratedCode.empty()) throw Unsupported("this processor has no such test");
-    char* page = mapped(mmap(nullptr, kPage, kReadWrite, kAnonymous, -1, 0), "mmap");
+    auto* page = static_cast<char*>(mmap(nullptr, kPage, kReadWrite, kAnonymous, -1, 0));
+    if (page == MAP_FAILED) throw std::bad_alloc();
     std::ranges::copy(std::as_bytes(std::span(kGeneratedCode)), reinterpret_cast<std::byte*>(page));
     __builtin___clear_cache(page, page + kPage);
     if (mprotect(page, kPage, PROT_READ | PROT_EXEC) != 0)

@@ -7,9 +7,10 @@
 #include "rcache/system_limits.hpp"
 
 namespace pindown::detail {
-namespace {
 
 using State = Region::State;
+
+namespace {
 
 constexpr const char* kOverBudget = "it did not fit in the budget";
 constexpr const char* kOverDeviceBudget = "it did not fit in the budget for device memory";

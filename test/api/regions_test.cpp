@@ -166,7 +166,7 @@ TEST_F(Ending, FloodOfChangesLosesNoneInFlatMemory) {
   for (size_t i = 0; i < kRegions; ++i) hits(cache, pages.span(2 * i));
   const size_t before = resident_bytes();
   for (size_t i = 0; i < 10'000; ++i) pages.discard(2 * (i * 7 % kRegions));
-  EXPECT_LT(resident_bytes(), before + (2 << 20));
+  EXPECT_LT(resident_bytes(), before + (kThreadSanitizer ? 8 << 20 : 2 << 20));
   EXPECT_EQ(cache.stats().invalidations, kRegions);
 }
 

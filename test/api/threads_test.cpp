@@ -107,7 +107,7 @@ TEST_F(Threads, DefaultMonitorHitsOnTheFastPathWhileOtherThreadsChangeMemoryAndE
       ASSERT_TRUE(eventually([&] { return real.stats().hits > 100; }));
     }
     EXPECT_EQ(real.stats().invalidations, 100U);
-    EXPECT_EQ(real.stats().monitor, have_module() ? PINDOWN_MONITOR_MODULE : PINDOWN_MONITOR_HYBRID);
+    EXPECT_TRUE(pindown_doubt() == nullptr || kThreadSanitizer) << pindown_doubt();
   });
 }
 

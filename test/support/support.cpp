@@ -18,11 +18,12 @@
 namespace pindown::test {
 namespace {
 
-constexpr unsigned kSecondsAllowed = 120;
-
 // Ends a test that hangs.
 class Watchdog : public testing::EmptyTestEventListener {
-  void OnTestStart(const testing::TestInfo& /*test*/) override { alarm(kSecondsAllowed); }
+  void OnTestStart(const testing::TestInfo& /*test*/) override {
+    const char* seconds = std::getenv("TEST_SECONDS");
+    alarm(seconds != nullptr ? std::stoul(seconds) : 120);
+  }
 };
 
 }  // namespace

@@ -35,7 +35,7 @@ class Manual(Case):
 
     def test_links_in_the_docs_lead_somewhere(self):
         for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-            for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+            for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
                 self.assertTrue((page.parent / target).exists(), f"{page}: {target}")
         for source in [*ROOT.glob("src/**/*.[ch]*"), *ROOT.glob("include/*/*")]:
             for target in re.findall(r"docs/\w+\.md", source.read_text()):
@@ -57,7 +57,7 @@ class Manual(Case):
                     self.assertRegex(page, rf"`{name}\b")
                     defining = [re.sub("_(x86_64|aarch64)$", "", source.stem) for source in ROOT.glob("src/**/*.cpp")
                                 if re.search(rf"^[^\s/].*\b{name}::\w+\(", source.read_text(), re.M)]
-                    self.assertLessEqual(set(defining), {header.stem}, name)
+                    self.assertLessEqual(set(defining), {header.stem, "other_processors"}, name)
 
     def test_each_call_has_a_manual_page(self):
         self.call("cmake", "--install", BUILD, "--prefix", self.folder)

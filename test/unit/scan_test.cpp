@@ -29,7 +29,7 @@ std::map<Verdict, int> count_verdicts(std::span<const uint8_t> bytes) {
 }
 
 TEST(ScanPart, TellsEachOddSiteFromItsLookAlikes) {
-  using enum Verdict;
+  using enum Scan::Verdict;
   const std::map<Verdict, int> expected =
       Decoder::kShortest == 1 ? std::map<Verdict, int>{{needs_hook, 9}, {harmless, 1}, {no_instruction, 6}}
                               : std::map<Verdict, int>{{needs_hook, 6}, {harmless, 1}};

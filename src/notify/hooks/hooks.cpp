@@ -22,7 +22,7 @@ HookStack* new_stack() noexcept {
   constexpr size_t kBytes = size_t{64} << 10;
   constexpr size_t kHeadBytes = 64;
   auto* pages = static_cast<char*>(map_pages(kBytes));
-  return pages != nullptr ? new (pages + kBytes - kHeadBytes) HookStack{} : nullptr;
+  return pages != nullptr ? reinterpret_cast<HookStack*>(pages + kBytes - kHeadBytes) : nullptr;
 }
 
 Patcher& prepare() {
@@ -92,6 +92,7 @@ using namespace pindown::detail;
 #if defined(PINDOWN_THREAD_SANITIZER)
 // glibc discards the rest of an exiting thread's stack after ThreadSanitizer has let go of the thread, when
 // instrumented code would crash. So that one call, known by its range, is left out: it only saves memory.
+extern "C" void __tsan_acquire(void*), __tsan_release(void*);
 static bool observe(SystemCall* call, HookStack* stack) noexcept;
 [[gnu::used, clang::disable_sanitizer_instrumentation]] bool pindown_observe(SystemCall* call,
                                                                              HookStack* stack) noexcept {
@@ -101,7 +102,10 @@ static bool observe(SystemCall* call, HookStack* stack) noexcept;
     call->number = 0;
     return true;
   }
-  return observe(call, stack);
+  __tsan_acquire(stack);  // it cannot see the assembly hand the stack from thread to thread
+  const bool made = observe(call, stack);
+  __tsan_release(stack);
+  return made;
 }
 [[gnu::noinline]] static bool observe(SystemCall* call, HookStack* stack) noexcept {
 #else

@@ -33,7 +33,7 @@ MachineCode short_jump(uintptr_t from, uintptr_t to) noexcept;
 // address. But with no such instructions, the site itself has been replaced, and the stub makes the call.
 MachineCode stub(uintptr_t at, std::span<const uint8_t> moved, uintptr_t site, const bool* table) noexcept;
 
-// The head of a stack for hooks, which lies at its top.
+// The head of a stack for hooks, which lies at its top. Valid as zeroed memory.
 struct HookStack {
   std::atomic<uint32_t> is_taken;
   std::atomic<HookStack*> next;
