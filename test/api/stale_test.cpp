@@ -88,7 +88,7 @@ TEST_P(Races, PinDuringAnotherThreadsRawDiscardIsNotKept) {
 
 // The kernel frees an address before it reports the unmap.
 TEST_P(Races, FirstRawUnmapOfAProcessCannotOutrunAReuse) {
-  for (int process = 0; process < 10 && !HasFailure(); ++process) {
+  for (int process = 0; process < (is_under_load() ? 1 : 10) && !HasFailure(); ++process) {
     with_real_pins([](Cache& cache, RealPins& channel) {
       const Pages pages(4);
       ASSERT_TRUE(sends_fresh(cache, channel, pages.all()));
@@ -106,7 +106,7 @@ TEST_P(Races, RawUnmapDuringAHookedCallLeavesNoBlindSpot) {
     constexpr int kCollapse = 25;
     const Pages arena(2048);
     const std::span buffer = arena.span(2000, 4);
-    for (int round = 0; round < 10; ++round) {
+    for (int round = 0; round < (is_under_load() ? 2 : 10); ++round) {
       std::ranges::fill(arena.all(), 1);
       ASSERT_TRUE(sends_fresh(cache, channel, arena.span(0)));
       {

@@ -15,16 +15,14 @@ class Census(Case):
     def disassembled_calls(self, path, addresses):
         """Which of the addresses objdump shows as a system call. To decode all of a large file would take
         minutes, so there it decodes from well before each address, by when it has fallen into step."""
-        if path.stat().st_size < 4 << 20:
-            parts = [[]]
-        else:
-            parts = [[f"--start-address={max(at - AROUND, 0)}", f"--stop-address={at + 16}"] for at in addresses]
-        found = set()
-        for part in parts:
+        def calls(*part):
             listing = subprocess.run(["objdump", "-d", "--no-show-raw-insn", *part, path], capture_output=True).stdout
-            calls = {int(at, 16) for at in re.findall(rb"(?m)^ *(\w+):\t(?:syscall *$|svc\b)", listing)}
-            found |= calls & set(addresses) if part else calls
-        return found
+            return {int(at, 16) for at in re.findall(rb"(?m)^ *(\w+):\t(?:syscall *$|svc\b)", listing)}
+
+        if path.stat().st_size < 4 << 20:
+            return calls()
+        return {at for at in addresses
+                if at in calls(f"--start-address={max(at - AROUND, 0)}", f"--stop-address={at + 16}")}
 
     def test_no_system_call_is_missed_and_no_data_is_patched(self):
         paths = {Path(folder, name).resolve() for folder, _, names in os.walk("/usr/lib") for name in names
@@ -42,14 +40,8 @@ class Census(Case):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for path, theirs in zip(verdicts, pool.map(self.disassembled_calls, verdicts, verdicts.values())):
                 ours = verdicts[path]
-                counts.update((word, "objdump agrees" if (at in theirs) == (word != "none") else "objdump differs")
-                              for at, word in ours.items())
+                counts.update(ours.values())
                 with self.subTest(path):
-                    self.assertEqual(theirs - ours.keys(), set(), "these were not even looked at")
-                    self.assertEqual([hex(at) for at, word in ours.items() if word != "none" and at not in theirs], [])
+                    self.assertEqual({at for at, word in ours.items() if word != "none"}, theirs)
                     self.assertEqual([hex(at) for at, word in ours.items() if word in ("unproved", "no-room")], [])
-                    # Where objdump has decoded constants, it shows what no processor would run.
-                    for at in (at for at in theirs if ours[at] == "none"):
-                        self.assertRegex(self.call("objdump", "-d", f"--start-address={at - 256}",
-                                                   f"--stop-address={at + 256}", path).stdout, r"\(bad\)", hex(at))
-        print(f"\n{len(verdicts)} shared objects:", *sorted(counts.items()), sep="\n")
+        print(f"\n{len(verdicts)} shared objects: {dict(counts)}")

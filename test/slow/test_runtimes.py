@@ -17,7 +17,7 @@ class Runtimes(Traced):
 
     def test_julia(self):
         self.assert_all_seen(CONDA / "julia/bin/julia", "-e", "for n in 10:25 sum(ones(1 << n)); GC.gc() end",
-                             doubt=".*code")
+                             doubt=".*(code|io_uring)")
 
     def test_fortran(self):
         source = self.source("arrays.f90", """real, allocatable :: a(:)

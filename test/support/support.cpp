@@ -20,10 +20,7 @@ namespace {
 
 // Ends a test that hangs.
 class Watchdog : public testing::EmptyTestEventListener {
-  void OnTestStart(const testing::TestInfo& /*test*/) override {
-    const char* seconds = std::getenv("TEST_SECONDS");
-    alarm(seconds != nullptr ? std::stoul(seconds) : 120);
-  }
+  void OnTestStart(const testing::TestInfo& /*test*/) override { alarm(is_under_load() ? 0 : 120); }
 };
 
 }  // namespace
@@ -100,6 +97,7 @@ std::string in_child(const std::function<void()>& body) {
   std::fflush(nullptr);
   const auto [status, text] = check::run_in_child([&](int file) {
     dup2(file, STDERR_FILENO);
+    if (is_under_load()) alarm(0);
     EXPECT_NO_THROW(body());
     std::fflush(nullptr);
     return testing::Test::HasFailure() ? 1 : 0;
@@ -184,9 +182,11 @@ void keep_to_one_processor() {
   EXPECT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
 }
 
+bool is_under_load() { return std::getenv("UNDER_LOAD") != nullptr; }
+
 void run_last(pid_t thread) {
   const sched_param unused{};
-  EXPECT_EQ(sched_setscheduler(thread, SCHED_IDLE, &unused), 0);
+  EXPECT_TRUE(is_under_load() || sched_setscheduler(thread, SCHED_IDLE, &unused) == 0);
 }
 
 void allow_addresses(size_t more) {

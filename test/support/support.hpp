@@ -97,6 +97,8 @@ void become_unprivileged(size_t pin_limit);
 void keep_to_one_processor();
 // From now the thread, or the caller if that is 0, runs only when no other wants its processor.
 void run_last(pid_t thread);
+// In test/slow/under_load. A test then takes long, any thread is often delayed, and the runs are many.
+bool is_under_load();
 // Lets the process map only this many more bytes.
 void allow_addresses(size_t more);
 

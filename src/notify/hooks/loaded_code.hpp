@@ -45,7 +45,8 @@ class LoadedCode {
 
   // These need `scanning_`.
   void examine_mapping(const Mapping& mapping, Range range, int known_file, bool by_the_loader) noexcept;
-  void examine_file(const Mapping& mapping, Range range, const MappedFile& file, bool by_the_loader) noexcept;
+  void examine_file(const Mapping& mapping, Range range, const MappedFile& mapped,
+                    bool by_the_loader) noexcept;
   void hook_segment(const ElfFile& file, Code segment, uintptr_t shift, Range range,
                     const CodeSource& source) noexcept;
   void search_memory(Range range, bool only_written, Code original = {}) noexcept;

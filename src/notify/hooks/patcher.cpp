@@ -60,8 +60,8 @@ bool Patcher::hook(const Site& site, const CodeSource& source) noexcept {
 
 bool Patcher::hook_again(Range range, const CodeSource& source) noexcept {
   bool all = true;
-  for (size_t i = 0, known = hooks_.size(); i < known; ++i) {
-    const Site site = hooks_[i].site;  // the records may move
+  for (size_t left = hooks_.size(); left-- > 0;) {
+    const Site site = hooks_[left].site;  // the records may move
     if (site.address != 0 && range.overlaps({site.address - Site::kReach, site.address + Site::kReach}))
       all = hook(site, source) && all;
   }
