@@ -124,10 +124,10 @@ TEST_P(CostsInDoubt, ChangesThatTouchNoRegionEndNone) {
 TEST_P(CostsInDoubt, GrowthInPlaceKeepsItsRegions) {
   with_mock([](Cache& cache) {
     const Pages pages(100);
-    ASSERT_TRUE(kept(cache, pages.span(0)));  // what a first miss maps could take the room
-    munmap(pages.at(1), 99 * kPage);
+    mprotect(pages.at(1), 99 * kPage, PROT_NONE);  // so that nothing else takes the room
     for (size_t count = 1; count < 100; ++count) {
       ASSERT_TRUE(kept(cache, pages.span(count - 1)));
+      munmap(pages.at(count), kPage);
       ASSERT_EQ(mremap(pages.at(), count * kPage, (count + 1) * kPage, MREMAP_MAYMOVE), pages.at());
     }
     EXPECT_EQ(cache.stats().invalidations, 0U);

@@ -47,7 +47,9 @@ class Hooks(Traced):
     def test_go(self):
         self.assert_all_seen(PROGRAMS / "growing_heap")
 
-    def test_under_valgrind_a_program_runs_and_is_right(self):
+
+class Valgrind(Case):
+    def test_program_runs_and_is_right(self):
         done = self.call("valgrind", "-q", "--tool=none", "--fair-sched=yes", PROGRAMS / "late_load",
                          BUILD / "lib/libpindown.so.0", status=None)
         self.assertIn("nothing hit", done.stdout + done.stderr, "it is the last check, after those for stale hits")
