@@ -42,6 +42,12 @@ class Census(Case):
                 ours = verdicts[path]
                 counts.update(ours.values())
                 with self.subTest(path):
-                    self.assertEqual({at for at, word in ours.items() if word != "none"}, theirs)
+                    calls = {at for at, word in ours.items() if word != "none"}
+                    self.assertLessEqual(calls, theirs)
+                    # Where objdump has decoded constants, the very next bytes are no instruction.
+                    for at in theirs - calls:
+                        self.assertIn("(bad)", self.call("objdump", "-d", f"--start-address={at}",
+                                                         f"--stop-address={at + 64}", path).stdout, hex(at))
+                        counts["constants that objdump takes for a call"] += 1
                     self.assertEqual([hex(at) for at, word in ours.items() if word in ("unproved", "no-room")], [])
         print(f"\n{len(verdicts)} shared objects: {dict(counts)}")
