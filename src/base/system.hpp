@@ -28,11 +28,29 @@ inline constexpr uint64_t kOwnCallMark = PINDOWN_OWN_CALL_MARK;
 #define PINDOWN_TEXT_OF(word) PINDOWN_TEXT_OF_(word)
 #define PINDOWN_MARKED(instruction) instruction "; .quad " PINDOWN_TEXT_OF(PINDOWN_OWN_CALL_MARK) "\n"
 
+#if defined(PINDOWN_THREAD_SANITIZER)
+// ThreadSanitizer cannot see that the kernel orders an unmap before the next mapping at that address.
+extern "C" void __tsan_acquire(void*), __tsan_release(void*);
+struct MappingOrder {
+  ~MappingOrder() {
+    if (number == SYS_mmap) __tsan_acquire(&address_space);
+  }
+  explicit MappingOrder(long call) : number(call) {
+    if (number == SYS_munmap || number == SYS_mremap) __tsan_release(&address_space);
+  }
+  static inline char address_space;
+  const long number;
+};
+#endif
+
 // Returns the kernel's own result, a negative errno on failure. Leaves errno alone, and is no
 // cancellation point. No monitor's hook sees it, so it may change only memory of our own.
 template <typename... Arguments>
 long raw_syscall(long number, Arguments... arguments) noexcept {
   const std::array<long, 6> word{(long)arguments...};  // pointers and integers alike
+#if defined(PINDOWN_THREAD_SANITIZER)
+  const MappingOrder order(number);
+#endif
 #if defined(__x86_64__)
   long result = number;
   // The moves are inside the statement because a call, such as a sanitizer's, clobbers register variables.

@@ -225,11 +225,8 @@ TEST_F(SharedFiles, WitnessesLeaveALimitOnAddressesToTheProgram) {
   if (SANITIZED) GTEST_SKIP() << "a sanitizer needs addresses of its own";
   in_child([&] {
     ASSERT_TRUE(kept(cache, Pages(1, kReadWrite, kSharedAnonymous).all()));
-    size_t used = 0;
-    std::ifstream("/proc/self/statm") >> used;
-    const size_t room = std::max(used, (size_t{64} << 20) / kPage);
-    const rlimit limit{(used + 2 * room) * kPage, RLIM_INFINITY};
-    ASSERT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
+    const size_t room = std::max(status_bytes("VmSize"), size_t{64} << 20) / kPage;
+    allow_addresses(2 * room * kPage);
     const Pages shared(room / 2, kReadWrite, kSharedAnonymous | MAP_NORESERVE);
     hits(cache, shared.all());
     EXPECT_NE(mmap(nullptr, room * 5 / 4 * kPage, PROT_NONE, kAnonymous, -1, 0), MAP_FAILED);

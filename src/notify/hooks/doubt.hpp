@@ -25,6 +25,18 @@ class Doubt {
     lasting_.write(cause, file);
     end_every_region();
   }
+  // Only a debugger can stop the holder of a hook's lock. If one has, this raises doubt in place of the body.
+  template <typename Body>
+  auto with_lock(SpinLock& lock, Body body,
+                 std::chrono::seconds patience = std::chrono::seconds(10)) noexcept {
+    if (!lock.try_lock_for(patience)) {
+      raise("a thread that is stopped inside a hook");
+      return decltype(body())();
+    }
+    const std::lock_guard locked(lock, std::adopt_lock);
+    return body();
+  }
+
   // While another library patches code, as UCX and Open MPI do. One thread at a time may call these.
   void begin_passing(std::string_view file) noexcept {
     passing_.write("writable code", file);

@@ -92,7 +92,6 @@ using namespace pindown::detail;
 #if defined(PINDOWN_THREAD_SANITIZER)
 // glibc discards the rest of an exiting thread's stack after ThreadSanitizer has let go of the thread, when
 // instrumented code would crash. So that one call, known by its range, is left out: it only saves memory.
-extern "C" void __tsan_acquire(void*), __tsan_release(void*);
 static bool observe(SystemCall* call, HookStack* stack) noexcept;
 [[gnu::used, clang::disable_sanitizer_instrumentation]] bool pindown_observe(SystemCall* call,
                                                                              HookStack* stack) noexcept {

@@ -31,25 +31,6 @@ bool is_libc_or_the_loader(const Mapping& mapping) {
 
 }  // namespace
 
-// Only a debugger can stop the holder of either lock.
-template <typename Body>
-bool LoadedCode::with_records(Body body) noexcept {
-  if (!records_.try_lock_for(std::chrono::seconds(10))) {
-    doubt_.raise("a thread that is stopped inside a hook");
-    return false;
-  }
-  const std::lock_guard locked(records_, std::adopt_lock);
-  return body();
-}
-
-template <typename Body>
-void LoadedCode::with_scanner(Body body) noexcept {
-  if (!scanning_.try_lock_for(std::chrono::seconds(60)))
-    return doubt_.raise("a thread that is stopped inside a scan");
-  const std::lock_guard locked(scanning_, std::adopt_lock);
-  body();
-}
-
 // Nothing is unmapped through a hook meanwhile, so the first round hooks those who would unmap code. More may
 // be mapped through a site that has no hook yet, so it looks until it finds nothing new.
 void LoadedCode::survey() noexcept {

@@ -35,9 +35,13 @@ class LoadedCode {
   using Name = std::array<char, 512>;
 
   template <typename Body>
-  bool with_records(Body body) noexcept;
+  bool with_records(Body body) noexcept {
+    return doubt_.with_lock(records_, body);
+  }
   template <typename Body>
-  void with_scanner(Body body) noexcept;
+  void with_scanner(Body body) noexcept {
+    doubt_.with_lock(scanning_, body, std::chrono::seconds(60));
+  }
   // Returns whether there may be code in the range.
   bool forget_stacks(Range range) noexcept;
   long unmap_code(Range range, const std::function<long()>& call) noexcept;

@@ -30,18 +30,10 @@ bool is_a_ring(int file) {
 
 }  // namespace
 
-template <typename Body>
-void Rings::with_lock(Body body) noexcept {
-  if (!lock_.try_lock_for(std::chrono::seconds(10)))
-    return doubt_.raise("a thread that is stopped inside a hook");
-  const std::lock_guard locked(lock_, std::adopt_lock);
-  body();
-}
-
 void Rings::survey() noexcept {
   size_t mapped = 0;
   any_ = true;  // from now an unmap waits for the list to be read
-  with_lock([&] {
+  doubt_.with_lock(lock_, [&] {
     Mappings().for_each([&](const Mapping& mapping) {
       std::array<char, 32> name{};
       if (mapping.offset == kEntriesOffset)
@@ -77,7 +69,7 @@ void Rings::before_setup(uintptr_t parameters) noexcept {
 }
 
 void Rings::after_map(Range range, int file, uint64_t offset) noexcept {
-  if (offset == kEntriesOffset && is_a_ring(file)) with_lock([&] { add(range); });
+  if (offset == kEntriesOffset && is_a_ring(file)) doubt_.with_lock(lock_, [&] { add(range); });
 }
 
 void Rings::add(Range entries) noexcept {
@@ -89,13 +81,13 @@ void Rings::add(Range entries) noexcept {
 }
 
 void Rings::before_unmap(Range range) noexcept {
-  if (any_) with_lock([&] { entries_.erase_at_least(range); });
+  if (any_) doubt_.with_lock(lock_, [&] { entries_.erase_at_least(range); });
 }
 
 // The kernel makes the call later, on a thread of its own. An entry that has been used stays until it is
 // overwritten, and is then reported again.
 void Rings::before_submit() noexcept {
-  with_lock([&] {
+  doubt_.with_lock(lock_, [&] {
     entries_.for_each_overlap(kAllAddresses, [&](Range entries) {
       for (; !entries.empty(); entries.begin += page_size()) {
         if (doubt_.is_present() && !is_readable(entries.begin)) continue;  // it was unmapped unseen

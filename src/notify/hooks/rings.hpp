@@ -22,8 +22,6 @@ class Rings {
 
  private:
   void add(Range entries) noexcept;
-  template <typename Body>
-  void with_lock(Body body) noexcept;
 
   Dispatcher& dispatcher_;
   Doubt& doubt_;

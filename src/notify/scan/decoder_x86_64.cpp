@@ -196,7 +196,16 @@ uintptr_t Decoder::next_candidate(Code code) noexcept {
 
 Instruction Decoder::next_far_branch(Code code) noexcept {
   const uint8_t* const bytes = code.bytes.data();
-  for (size_t offset = 0; offset + 5 <= code.bytes.size(); ++offset) {
+  const auto matches = [&](size_t offset, uint8_t bits, uint8_t wanted) {
+    const __m128i some = _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes + offset));
+    return _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_and_si128(some, _mm_set1_epi8(static_cast<char>(bits))),
+                                            _mm_set1_epi8(static_cast<char>(wanted))));
+  };
+  size_t offset = 0;
+  int found = 0;
+  for (; found == 0 && offset + 17 <= code.bytes.size(); offset += found != 0 ? __builtin_ctz(found) : 16)
+    found = matches(offset, 0xfe, 0xe8) | (matches(offset, 0xff, 0x0f) & matches(offset + 1, 0xf0, 0x80));
+  for (; offset + 5 <= code.bytes.size(); ++offset) {
     const bool conditional = bytes[offset] == 0x0f && bytes[offset + 1] >> 4 == 8;
     if (!conditional && (bytes[offset] & 0xfe) != 0xe8) continue;
     const uintptr_t end = code.address + offset + (conditional ? 6 : 5);

@@ -87,11 +87,11 @@ const Refusal* Witnesses::add_user(Range part) noexcept {
 
 const Refusal* Witnesses::make(Range gap) noexcept {
   if (most_ == 0) most_ = max_map_count() / 4;
-  if (dispatcher_.with_lock([&] { return witnesses_.size(); }) >= most_) return &kTooManyWatches;
+  const auto [count, bytes] = dispatcher_.with_lock([&] { return std::pair(witnesses_.size(), bytes_); });
+  if (count >= most_) return &kTooManyWatches;
   rlimit addresses{};  // nearly all of them are left to the program
   getrlimit(RLIMIT_AS, &addresses);
-  if (dispatcher_.with_lock([&] { return bytes_; }) + gap.size() > addresses.rlim_cur / 32)
-    return &kNoWitness;
+  if (bytes + gap.size() > addresses.rlim_cur / 32) return &kNoWitness;
   const std::optional<Mapping> original = Mappings().covering_in_full(gap);
   if (!original || !original->range.contains(gap) || original->backing == Backing::anonymous)
     return &kChanging;

@@ -6,11 +6,16 @@
 
 namespace pindown::job {
 
-bool ForeignMonitor::start() noexcept {
+pindown_options ForeignMonitor::options() noexcept {
   pindown_options options{};
   options.struct_size = sizeof(options);
   options.flags = PINDOWN_TRUST_HOOKS;  // to refuse every watch would turn the stack's cache off
-  if (monitor_ == nullptr && pindown_monitor_create(&counter_, &options, &monitor_) == 0) note_kind();
+  return options;
+}
+
+bool ForeignMonitor::start() noexcept {
+  const pindown_options wanted = options();
+  if (monitor_ == nullptr && pindown_monitor_create(&counter_, &wanted, &monitor_) == 0) note_kind();
   return monitor_ != nullptr;
 }
 

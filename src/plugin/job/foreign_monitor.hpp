@@ -15,6 +15,7 @@ namespace pindown::job {
 // It lasts as long as the process. A forked child must make a new one in its place. Nothing here throws.
 class PINDOWN_EXPORT ForeignMonitor {
  public:
+  static pindown_options options() noexcept;
   // Does nothing if it runs already. After a failure, pindown_last_error says why. Not thread-safe.
   bool start() noexcept;
 

@@ -7,6 +7,7 @@
 
 #include "base/verbs_library.hpp"
 #include "plugin/fork_safety.h"
+#include "plugin/job/foreign_monitor.hpp"
 #include "plugin/job/place.hpp"
 
 namespace pindown::job {
@@ -26,11 +27,7 @@ const char* objection_to(pindown_options options) noexcept {
   return keeps_nothing ? "the process has doubt, and cannot use a userfaultfd" : nullptr;
 }
 
-const char* objection_to_a_guard() noexcept {
-  pindown_options options{};
-  options.flags = PINDOWN_TRUST_HOOKS;
-  return objection_to(options);
-}
+const char* objection_to_a_guard() noexcept { return objection_to(ForeignMonitor::options()); }
 
 bool fork_init_stands() noexcept {
   const auto* verbs = detail::VerbsLibrary::if_loaded();
