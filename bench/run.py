@@ -11,9 +11,11 @@ from ctypes.util import find_library
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import replay
 import report
+import whole_jobs
 
-BUILD = Path(__file__).resolve().parents[1] / "build/default"
+BUILD = whole_jobs.BUILD
 PINDOWN = BUILD / "bin/pindown"
 CONDA_UCX = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "pindown/conda/ucx-1.22/lib"
 COUNTERS = ("p50_ns", "p99_ns", "p999_ns", "bytes_a_region", "bytes", "pins", "mib_pinned", "hit_rate", "pin_ns",
@@ -56,6 +58,12 @@ GROUPS: dict[str, tuple[str, list[Peer], float]] = {
     "server": (".", [Peer(sender, "server", {"BENCH_SENDER": sender}) for sender in ("pindown", "pin", "copy")], 2),
     "tax": ("^tax|^hit/1000/real_time$", [NO_CACHE, *MONITORS, UCX], 0.5),
     "workloads": ("^work", [OURS, UCX, OLD_UCX, GRDMA, NO_CACHE], 0.3),
+    # Each is in a process of its own, since glibc's thresholds depend on what has gone before.
+    **{name: (f"^{name}/", [Peer("pindown", "pindown", prefix=PLUGINS), UCX,
+                            Peer("UCX 1.22, no trimming", "ucx_conda", whole_jobs.NO_TRIMMING)], 1)
+       for name in ("temporaries/256/0", "temporaries/4096/0", "temporaries/4096/25", "temporaries/4096/75",
+                    "temporaries/65536/0", "temporaries/65536/25")},
+    "malloc": ("^small_alloc", [Peer("pindown", "pindown", prefix=PLUGINS), NO_CACHE], 2),
     # These differ by less than a noisy machine does, so they need many rounds.
     "ucp": ("^ucp", [Peer("UCX 1.22", "ucp", NEW_UCX),
                      Peer("1.22, no cache", "ucp", {**NEW_UCX, "UCX_RCACHE_ENABLE": "n"}),
@@ -66,6 +74,9 @@ GROUPS: dict[str, tuple[str, list[Peer], float]] = {
     "start": (".", [Peer(name, "start_up", {**ALONE, "BENCH_LOAD": library}) for name, library in LOADED.items()], 1),
     "pins": (".", [Peer("backend", "pin_cost")], 0.3),
 }
+# Those that run other programs: each has the function for a round, and its share.
+JOB_GROUPS = {"jobs": (whole_jobs.run_round, 0.5), "eviction": (replay.run_round, 0)}
+NAMES = [*dict.fromkeys(name.split("/")[0] for name in GROUPS), *JOB_GROUPS]
 
 
 def why_missing(peer: Peer) -> str:
@@ -102,12 +113,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=9, metavar="N",
                         help="which each group scales by its share (default: 9)")
     parser.add_argument("--out", type=Path, default=BUILD.parent / "bench", help="default: build/bench")
-    parser.add_argument("groups", nargs="*", metavar="GROUP", choices=[*GROUPS, []], help=", ".join(GROUPS))
+    parser.add_argument("groups", nargs="*", metavar="GROUP", choices=[*NAMES, []], help=", ".join(NAMES))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
 
     groups, skipped = {}, {}
-    for group in arguments.groups or GROUPS:
+    chosen = arguments.groups or NAMES
+    for group in (name for name in GROUPS if name.split("/")[0] in chosen):
         pattern, peers, share = GROUPS[group]
         for peer in peers:
             if why := why_missing(peer):
@@ -119,6 +131,16 @@ def main() -> None:
             for peer in (peer for peer in peers if peer.name not in skipped):
                 print(f"{group}: round {turn + 1} of {rounds}: {peer.name}", file=sys.stderr)
                 run_once(peer, pattern, samples, count_instructions=turn == 0)
+        groups[group] = report.summarise(samples)
+        print(f"\n{report.table(groups[group])}\n", flush=True)
+    for group in (name for name in JOB_GROUPS if name in chosen):
+        run_round, share = JOB_GROUPS[group]
+        folder = arguments.out.resolve() / "jobs"
+        whole_jobs.prepare(folder)
+        samples = defaultdict(list)
+        for turn in range(max(round(arguments.rounds * share), 1)):
+            print(f"{group}: round {turn + 1}", file=sys.stderr)
+            run_round(samples, folder)
         groups[group] = report.summarise(samples)
         print(f"\n{report.table(groups[group])}\n", flush=True)
 

@@ -1,7 +1,7 @@
-// Whole patterns of use over real pins, which are io_uring's. No data moves, so the time is the cost of
-// registration alone.
-#include <pindown/pindown.hpp>
+// Whole patterns of use over the model of a card. No data is sent, so the time is that of registration alone.
+#include <cstring>
 
+#include "card.hpp"
 #include "field.hpp"
 
 namespace bench {
@@ -9,14 +9,14 @@ namespace {
 
 class Run {
  public:
-  explicit Run(benchmark::State& state, Limits limits = {})
-      : state_(state), peer_(counting_backend(), limits) {}
+  explicit Run(benchmark::State& state, Limits limits = {}) : state_(state), peer_(card_backend(), limits) {}
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   ~Run() {
-    state_.counters["pins"] = pins_;
-    state_.counters["mib_pinned"] = bytes_ / kMiB;
-    state_.counters["hit_rate"] = 1 - pins_ / uses_;
+    const auto pins = static_cast<double>(card_.pins);
+    state_.counters["pins"] = pins;
+    state_.counters["mib_pinned"] = static_cast<double>(card_.bytes) / kMiB;
+    state_.counters["hit_rate"] = 1 - pins / std::max(uses_, 1.0);
   }
 
   void send(char* address, size_t length) {
@@ -25,28 +25,19 @@ class Run {
   }
 
  private:
-  pindown_backend counting_backend() {
-    pindown_backend counting = free_backend();
-    counting.context = this;
-    counting.pin = [](void* self, void* addr, size_t length, uint64_t iova, unsigned access, void** handle) {
-      Run& run = *static_cast<Run*>(self);
-      ++run.pins_;
-      run.bytes_ += static_cast<double>(length);
-      return run.real_.pin(run.real_.context, addr, length, iova, access, handle);
+  pindown_backend card_backend() {
+    pindown_backend backend = free_backend();
+    backend.context = &card_;
+    backend.pin = [](void* card, void* addr, size_t length, uint64_t, unsigned, void** handle) {
+      return static_cast<Card*>(card)->pin(addr, length, handle);
     };
-    counting.unpin = [](void* self, void* handle) {
-      const Run& run = *static_cast<Run*>(self);
-      run.real_.unpin(run.real_.context, handle);
-    };
-    return counting;
+    backend.unpin = [](void* card, void* handle) { static_cast<Card*>(card)->unpin(handle); };
+    return backend;
   }
 
   benchmark::State& state_;
   double uses_ = 0;
-  double pins_ = 0;
-  double bytes_ = 0;
-  pindown::Uring uring_;
-  const pindown_backend real_ = uring_.backend();
+  Card card_;
   const Peer peer_;
 };
 
@@ -72,6 +63,59 @@ void work_sliding_window(benchmark::State& state) { passes(state, 32 * kMiB, kMi
 BENCHMARK(work_sliding_window)->UseRealTime()->Iterations(4);
 void work_pipeline(benchmark::State& state) { passes(state, 32 * kMiB, 64 * kKiB, 64 * kKiB); }
 BENCHMARK(work_pipeline)->UseRealTime()->Iterations(4);
+
+// Requests of this many KiB, anywhere in an array, until each byte has been asked for 20 times on average.
+void work_random(benchmark::State& state) {
+  const Memory array(64 * kMiB, MAP_POPULATE);
+  const size_t length = state.range(0) * kKiB;
+  Random random(1);
+  Run run(state);
+  for (auto _ : state) {
+    for (size_t asked = 0; asked < 20 * array.size(); asked += length)
+      run.send(array.data() + (random.next() >> 20) % (array.size() - length), length);
+  }
+}
+BENCHMARK(work_random)->UseRealTime()->Iterations(1)->Arg(64)->Arg(1024);
+
+// A time step sends the same buffers in the same order. They are this many percent of the budget.
+void work_loop(benchmark::State& state) {
+  constexpr size_t kBuffer = 256 * kKiB;
+  const Memory buffers(2 * state.range(0) * 2 * kBuffer, MAP_POPULATE);
+  Run run(state, {.bytes = 200 * kBuffer});
+  for (auto _ : state) {
+    for (size_t at = 0; at < buffers.size(); at += 2 * kBuffer) run.send(buffers.data() + at, kBuffer);
+  }
+}
+BENCHMARK(work_loop)->UseRealTime()->Iterations(40)->Arg(102)->Arg(110);
+
+// Each step allocates, fills, registers and frees two arrays. The arguments are their size in KiB, and the
+// percent by which it may fall short.
+void temporaries(benchmark::State& state) {
+  const size_t most = state.range(0) * kKiB;
+  Random random(1);
+  Run run(state);
+  for (auto _ : state) {
+    const size_t bytes = most - (random.next() >> 32) % (most * state.range(1) / 100 + 1);
+    const std::array arrays{std::malloc(bytes), std::malloc(bytes)};
+    for (void* array : arrays) run.send(static_cast<char*>(std::memset(array, 1, bytes)), bytes);
+    for (void* array : arrays) std::free(array);
+  }
+}
+BENCHMARK(temporaries)->UseRealTime()->Args({256, 0})->Iterations(4000);
+BENCHMARK(temporaries)->UseRealTime()->Args({4096, 0})->Args({4096, 25})->Args({4096, 75})->Iterations(200);
+BENCHMARK(temporaries)->UseRealTime()->Args({65536, 0})->Args({65536, 25})->Iterations(24);
+
+// One allocation of this many bytes and its release, in a process that has a cache.
+void small_allocation(benchmark::State& state) {
+  const Run run(state);
+  const size_t bytes = state.range(0);
+  for (auto _ : state) {
+    void* block = std::malloc(bytes);
+    benchmark::DoNotOptimize(block);
+    std::free(block);
+  }
+}
+BENCHMARK(small_allocation)->UseRealTime()->Arg(32)->Arg(4096)->Arg(100'000);
 
 // Each message has a buffer of its own, which returns to the kernel.
 void work_fresh_buffers(benchmark::State& state) {

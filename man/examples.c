@@ -220,6 +220,12 @@ void print_cache(pindown_cache* cache) {
     printf("the hooks cannot see %s\n", pindown_doubt());
 }
 
+/* Learn whether freed blocks are kept. */
+void print_recycling(void) {
+  if (pindown_recycle() != 0)
+    printf("not recycling: %s\n", pindown_last_error());
+}
+
 /* Print the process's misses, and why registrations were not kept. */
 void print_process(void) {
   pindown_stats stats = {.struct_size = sizeof(stats)};

@@ -9,6 +9,7 @@ add_library(pindown_objects OBJECT
   base/system.cpp
   base/thread.cpp
   base/thread_list.cpp
+  config/system_limits.cpp
   device/callers_dmabuf.cpp
   device/cuda.cpp
   device/gpu_drivers.cpp
@@ -64,7 +65,11 @@ add_library(pindown_objects OBJECT
   rcache/retirement.cpp
   rcache/settings.cpp
   rcache/space.cpp
-  rcache/system_limits.cpp
+  recycle/block_pages.cpp
+  recycle/memory_gauge.cpp
+  recycle/parked_blocks.cpp
+  recycle/recycler.cpp
+  recycle/recycling.cpp
   watch/monitor_api.cpp
   watch/watch_list.cpp)
 if(uring_FOUND)

@@ -24,7 +24,8 @@ target_link_libraries(unit_tests PRIVATE test_support pindown_objects)
 
 add_executable(api_tests api/backend_test.cpp api/calls_test.cpp api/domains_test.cpp api/gpu_test.cpp api/settings_test.cpp
   api/budget_test.cpp api/costs_test.cpp api/descriptors_test.cpp
-  api/device_test.cpp api/differential_test.cpp api/errors_test.cpp api/fork_test.cpp api/freshness_test.cpp
+  api/device_test.cpp api/differential_test.cpp api/errors_test.cpp api/eviction_test.cpp api/merging_test.cpp
+  api/fork_test.cpp api/freshness_test.cpp
   api/doubt_test.cpp api/hooks_test.cpp api/invisibility_test.cpp api/mappings_test.cpp api/monitor_test.cpp api/regions_test.cpp api/restricted_test.cpp
   api/shared_budget_test.cpp api/shared_memory_test.cpp
   api/signals_test.cpp api/space_test.cpp api/stale_test.cpp api/threads_test.cpp
@@ -96,6 +97,17 @@ add_dependencies(api_tests odd_sites hopeless_sites stand_in_cuda stand_in_amdhi
 if(PINDOWN_SANITIZE)
   return()
 endif()
+if(TARGET pindown-preload)
+  # Linked ahead of libc, the preloaded library has the place that `pindown run` gives it.
+  add_executable(recycle_tests programs/recycle_test.cpp)
+  target_compile_options(recycle_tests PRIVATE -fno-builtin)
+  target_link_libraries(recycle_tests PRIVATE test_support pindown pindown-preload)
+  gtest_discover_tests(recycle_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+endif()
+add_executable(temporaries programs/temporaries.c)
+target_link_libraries(temporaries PRIVATE pindown)
+add_executable(plain_verbs programs/plain_verbs.c)
+target_link_libraries(plain_verbs PRIVATE PkgConfig::verbs)
 foreach(name fault_victim forbid late_load lifetime page_changer trace_calls)
   add_executable(${name} programs/${name}.c)
   target_link_libraries(${name} PRIVATE pindown_loopback ${CMAKE_DL_LIBS})
@@ -118,6 +130,8 @@ target_link_libraries(forbid PRIVATE PkgConfig::seccomp)
 if(TARGET ompi_headers AND ucx_FOUND)
   add_executable(mpi_staleness programs/mpi_staleness.c)
   target_link_libraries(mpi_staleness PRIVATE PkgConfig::ompi Threads::Threads)
+  add_executable(mpi_temporaries programs/mpi_temporaries.c)
+  target_link_libraries(mpi_temporaries PRIVATE PkgConfig::ompi)
   add_executable(mpi_check ../src/check/mpi_check.c)
   target_link_libraries(mpi_check PRIVATE PkgConfig::ompi)
   set_target_properties(mpi_check PROPERTIES ENABLE_EXPORTS ON)

@@ -576,6 +576,7 @@ typedef struct pindown_stats {
   uint64_t monitor;            /* the pindown_monitor_kind in force */
   const char* uncached_reason; /* of the latest registration that was not kept, or NULL */
   uint64_t device_bytes;       /* pinned in GPUs and dmabufs, which `bytes` leaves out */
+  uint64_t recycled;           /* allocations that a freed block served; the process's, so 0 for one cache */
 } pindown_stats;
 
 /* Reads the statistics of one cache. It first unpins the idle regions whose memory has changed, as
@@ -640,6 +641,14 @@ const char* pindown_last_error(void);
  * Returns a text that names the first cause and its file, or NULL if there is no doubt. You must not free it.
  * Threads: [safe] Fork: A child is examined anew. */
 const char* pindown_doubt(void);
+
+/* Starts recycling large blocks. From now, a block that the program frees may be kept for a later malloc,
+ * with its pages and its registrations. It works only under `pindown run`, where a process's first cache or
+ * monitor starts it too. So call it only if you have neither, or to learn why it does not run. -EOPNOTSUPP:
+ * The process was not started by `pindown run`, or the recycler has to step aside. Threads: [safe] Fork: A
+ * fork first frees the blocks that are kept. A child must start recycling anew. See: pindown_process_stats.
+ */
+int pindown_recycle(void);
 
 /* Gives the name of a kind of monitor. `kind` is a pindown_monitor_kind, such as pindown_monitor_get_kind and
  * the statistics give. The name is the value of the environment variable PINDOWN_MONITOR that selects it.

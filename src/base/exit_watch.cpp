@@ -39,7 +39,7 @@ bool only_our_threads_are_left() {
     const std::string_view name(status->name.data());
     if (name == kExitThread) return id >= self;
     return status->state == 'Z' || name == kReaderThread || name == kUnpinThread || name == kTopThread ||
-           name == kNotifyThread ||
+           name == kNotifyThread || name == kRecycleThread ||
            name.starts_with("iou-");  // io_uring's workers, for which glibc does not wait either
   });
 }

@@ -14,6 +14,7 @@ inline constexpr const char* kReaderThread = "pindown-reader";
 inline constexpr const char* kUnpinThread = "pindown-unpin";
 inline constexpr const char* kTopThread = "pindown-top";
 inline constexpr const char* kNotifyThread = "pindown-notify";
+inline constexpr const char* kRecycleThread = "pindown-recycle";
 inline constexpr const char* kExitThread = "pindown-exit";
 
 class Thread {

@@ -11,7 +11,8 @@ function(add_plugin name)
   install(TARGETS ${name} DESTINATION ${plugin_dir} COMPONENT tools)
 endfunction()
 
-add_plugin(pindown-preload preload.c)
+add_plugin(pindown-preload allocator.c preload.c)
+set_source_files_properties(allocator.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-builtin;-fno-plt;-fno-sanitize=all")
 target_link_libraries(pindown-preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 set(own_threads ../base/exit_watch.cpp ../base/thread.cpp ../base/thread_list.cpp)
@@ -27,6 +28,12 @@ else()
   message(STATUS "pindown: leaving out PMIx, which was not found")
 endif()
 
+if(verbs_FOUND)
+  target_sources(pindown-job PRIVATE job/verbs_cache.cpp)
+  add_plugin(pindown-verbs verbs.cpp)
+  target_link_libraries(pindown-verbs PRIVATE pindown-job)
+endif()
+
 if(ucx_FOUND)
   add_plugin(uct_pindown ucx/component.cpp ucx/domain.cpp ucx/entries.cpp ucx/guard.cpp ucx/guard_trial.cpp
     ucx/library.cpp)
@@ -37,7 +44,7 @@ else()
 endif()
 
 if(fabric_FOUND)
-  add_plugin(pindown-fabric fabric/beneath.cpp fabric/entries.cpp fabric/imported_monitor.cpp ${own_threads})
+  add_plugin(pindown-fabric fabric/entries.cpp fabric/imported_monitor.cpp ${own_threads})
   target_include_directories(pindown-fabric SYSTEM PRIVATE ${fabric_INCLUDE_DIRS})
   target_link_libraries(pindown-fabric PRIVATE pindown-job)
 else()

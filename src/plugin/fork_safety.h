@@ -7,17 +7,24 @@
 #include <stdlib.h>
 #include <strings.h>
 
-/* Whether the variable is set to something that UCX, Open MPI and libfabric take for yes. */
-static inline bool is_switched_on(const char* variable) {
-  const char* const on[] = {"1", "y", "yes", "on", "true", "enabled"};
+/* Whether the variable is one of the words, which end with a null. */
+static inline bool is_set_to(const char* variable, const char* const* words) {
   const char* value = getenv(variable);
   char word[16];
   char more = 0;
   if (!value || sscanf(value, "%15s %c", word, &more) != 1) return false;
-  for (size_t i = 0; i < sizeof(on) / sizeof(on[0]); ++i) {
-    if (strcasecmp(word, on[i]) == 0) return true;
-  }
-  return false;
+  while (*words && strcasecmp(word, *words) != 0) ++words;
+  return *words;
+}
+
+/* These are what UCX, Open MPI and libfabric take for yes and for no. */
+static inline bool is_switched_on(const char* variable) {
+  const char* const on[] = {"1", "y", "yes", "on", "true", "enabled", NULL};
+  return is_set_to(variable, on);
+}
+static inline bool is_switched_off(const char* variable) {
+  const char* const off[] = {"0", "n", "no", "off", "false", "disabled", NULL};
+  return is_set_to(variable, off);
 }
 
 /* libibverbs takes any value of its own two for yes. */

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "plugin/allocator.h"
 #include "plugin/entries.h"
 #include "plugin/fork_safety.h"
 
@@ -94,8 +95,15 @@ static void* real_function(const char* name, const void* caller) {
   return function;
 }
 
+/* Ranks that only share memory have no cache, and gain as much. */
+static void recycle(void) {
+  int (*start_recycling)(void) = in_plugin(&job_library, "pindown_recycle");
+  if (start_recycling != NULL) start_recycling();
+}
+
 PINDOWN_EXPORT signed char ucp_init_version(unsigned major, unsigned minor, const void* params,
                                             const void* config, void* context) {
+  recycle();
   ucp_init_version_fn* real = real_function(__func__, CALLER);
   if (real == NULL) return ucs_err_unsupported;
   __typeof__(pindown_ucx_init)* ours = OURS(ucx_plugin, pindown_ucx_init);
@@ -112,6 +120,7 @@ PINDOWN_EXPORT signed char uct_query_components(void* components, unsigned* coun
 }
 
 PINDOWN_EXPORT int fi_fabric(void* attributes, void* fabric, void* context) {
+  recycle();
   fi_fabric_fn* real = real_function(__func__, CALLER);
   if (real == NULL) return -ENOSYS;
   __typeof__(pindown_fabric_opening)* ours = OURS(fabric_plugin, pindown_fabric_opening);
@@ -158,6 +167,7 @@ static int after_adding_component(const char* function, const void* caller, cons
   if (add_folder != NULL && framework != NULL && strcmp(framework[1], "rcache") == 0 && !added && !disabled) {
     added = true;
     add_folder(folder);
+    recycle();
   }
   return real(framework, flags);
 }
@@ -176,6 +186,7 @@ PINDOWN_EXPORT int ibv_fork_init(void) {
   int (*fork_status)(void) = dlsym(RTLD_DEFAULT, "ibv_is_fork_initialized");
   if (fork_status == NULL) fork_status = real_function("ibv_is_fork_initialized", CALLER);
   if (!disabled && !user_wants_fork_init() && fork_status != NULL && fork_status() == UNNEEDED) return 0;
+  pindown_stop_recycling(PINDOWN_FORK_INIT_STANDS);
   int (*real)(void) = real_function(__func__, CALLER);
   return real != NULL ? real() : ENOSYS;
 }

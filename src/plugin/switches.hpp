@@ -29,9 +29,11 @@ inline std::string chosen(const char* variable, std::initializer_list<const char
 inline std::string ucx_setting() {
   return chosen("PINDOWN_UCX", {"auto", "plugin", "guard", "off"}, "give auto, plugin, guard or off");
 }
+inline void check_switch(const char* variable) {
+  chosen(variable, {"no", "n", "0", "off", "false", "yes", "y", "1", "on", "true"}, "give yes or no");
+}
 inline bool disabled() {
-  chosen("PINDOWN_DISABLE", {"no", "n", "0", "off", "false", "yes", "y", "1", "on", "true"},
-         "give yes or no");
+  check_switch("PINDOWN_DISABLE");
   return is_switched_on("PINDOWN_DISABLE");
 }
 inline std::string libfabric_setting() {

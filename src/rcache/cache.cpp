@@ -34,6 +34,7 @@ Cache* Cache::create(std::span<const pindown_backend> backends, const pindown_op
 
 // The last steps, which need the lock to be free.
 void Cache::finish_start() {
+  recycle_freed_blocks();
   if (budget_.shared()) budget_.process()->ask_others_to_shrink(evictor_);
   if ((settings_.flags & PINDOWN_PROGRESS_THREAD) == 0) return;
   descriptor();  // so that a failure to make it is the caller's

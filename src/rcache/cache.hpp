@@ -85,7 +85,7 @@ class Cache : public pindown_inline_cache {
   CacheBudget budget_{settings_, backend_.callbacks()};
   RegionPool pool_{arena_, budget_.expected_regions(), backends_.size() - 1};
   Lookup lookup_{*this, arena_, pool_, budget_.expected_regions()};
-  EvictionPolicy policy_{lookup_.references(), budget_.configured().bytes};
+  EvictionPolicy policy_{lookup_.references()};
   Retirement retirement_{backend_, pool_, lookup_, policy_, budget_, stats_};
   Evictor evictor_{mutex_, backend_, lookup_, policy_, budget_, retirement_, stats_};
   DeviceRegions devices_{settings_.max_device_bytes, lookup_, retirement_, evictor_, stats_};

@@ -208,6 +208,15 @@ int pindown_options_resolve(pindown_options* options) {
   });
 }
 
+int pindown_recycle() {
+  return c_boundary([] {
+    const char* objection = recycle_freed_blocks();
+    if (objection == nullptr) return 0;
+    set_last_error(objection);  // it is usual, so it throws nothing
+    return -EOPNOTSUPP;
+  });
+}
+
 const char* pindown_last_error() { return last_error(); }
 
 const char* pindown_doubt() { return process_doubt(); }

@@ -1,7 +1,7 @@
 #include "rcache/cache_budget.hpp"
 
 #include "base/range.hpp"
-#include "rcache/system_limits.hpp"
+#include "config/system_limits.hpp"
 
 namespace pindown::detail {
 namespace {

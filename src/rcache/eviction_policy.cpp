@@ -2,81 +2,120 @@
 
 namespace pindown::detail {
 
-EvictionPolicy::EvictionPolicy(ReferenceCounts& references, uint64_t budget_bytes)
-    : references_(references), small_bytes_(budget_bytes / 64) {}
-
-// Evicting a region that is small beside the budget frees little, so a stream of large ones should not.
-uint32_t EvictionPolicy::lives_for_a_use(const Region& region) const noexcept {
-  return region.range().size() <= small_bytes_ ? 5 : 1;
-}
-
-void EvictionPolicy::add(Region& region) noexcept {
-  assert(region.state == Region::State::cached && region.entry->reports_releases());
-  region.lives = static_cast<uint8_t>(lives_for_a_use(region) - 1);
-  region.hits_seen = references_.usage(region).hits;
-  region.list = kHeld;
-  lists_[kHeld].push_back(region);
+void EvictionPolicy::enter(Region& region, List list, bool at_the_hand) noexcept {
+  region.list = list;
+  lists_[list].insert(at_the_hand ? lists_[list].begin() : lists_[list].end(), region);
+  ++size_;
+  if (!region.is_hot) ++cold_;
+  if (!known_held(region)) idle_bytes_ += region.charge().bytes;
 }
 
 void EvictionPolicy::remove(Region& region) noexcept {
   lists_[region.list].erase(RegionList::s_iterator_to(region));
-  if (region.list == kClock) clock_bytes_ -= region.charge().bytes;
+  --size_;
+  if (!region.is_hot) --cold_;
+  if (!known_held(region)) idle_bytes_ -= region.charge().bytes;
 }
 
 void EvictionPolicy::move(Region& region, List to) noexcept {
   assert(region.state == Region::State::cached);
   remove(region);
-  region.list = to;
-  region.entry->report_releases(to != kClock);
-  lists_[to].push_back(region);
-  if (to == kClock) clock_bytes_ += region.charge().bytes;
+  enter(region, to);
+  region.entry->report_releases(known_held(region));
+}
+
+void EvictionPolicy::set_hot(Region& region) noexcept {
+  if (!std::exchange(region.is_hot, true)) --cold_;
+}
+
+// Until the first eviction every region is hot, so that a loop which does not fit hits from its second turn.
+void EvictionPolicy::add(Region& region) noexcept {
+  assert(region.state == Region::State::cached && region.entry->reports_releases());
+  const std::optional<uint32_t> last_used = evicted_.find(region);
+  region.is_hot = !has_evicted_ || (last_used && earns_its_heat(*last_used));
+  region.was_hit = false;
+  region.seen_at = ++now_;
+  region.hits_seen = references_.usage(region).hits;
+  enter(region, kHeld);
+}
+
+size_t EvictionPolicy::cold_target() const noexcept { return size_ / 16 + 1 + extra_cold_; }
+
+// An evicted region that is back takes the place of a hot one that has had no hit since before its own last
+// use. Evicting by age alone would then have done better, so the cold clock grows. In a loop every hot region
+// has had one, and it shrinks.
+bool EvictionPolicy::earns_its_heat(uint32_t last_used) noexcept {
+  constexpr int kMostSteps = 16;
+  RegionList& hot = lists_[kHot];
+  for (int steps = 0; steps < kMostSteps && !hot.empty(); ++steps) {
+    Region& oldest = hot.front();
+    const ReferenceCounts::Usage usage = references_.usage(oldest);
+    if (std::exchange(oldest.hits_seen, usage.hits) == usage.hits && usage.references == 0) {
+      if (static_cast<int32_t>(last_used - oldest.seen_at) <= 0) break;
+      extra_cold_ = std::min(extra_cold_ + 2, size_);
+      return true;
+    }
+    oldest.seen_at = now_;
+    hot.splice(hot.end(), hot, hot.begin());
+  }
+  extra_cold_ -= std::min<size_t>(extra_cold_, 1);
+  return cold_ >= cold_target();
 }
 
 void EvictionPolicy::charge_again(Region& region) noexcept {
   ++region.charged_pins;
-  if (region.state == Region::State::cached && region.list == kClock) clock_bytes_ += region.range().size();
-}
-
-void EvictionPolicy::note_release(Region& region) noexcept { move(region, kClock); }
-
-size_t EvictionPolicy::size() const noexcept {
-  return lists_[kClock].size() + lists_[kHeld].size() + lists_[kUnconfirmed].size();
+  if (region.state == Region::State::cached && !known_held(region)) idle_bytes_ += region.range().size();
 }
 
 void EvictionPolicy::put_back(RegionList& chosen) noexcept {
-  for (const Region& region : chosen) clock_bytes_ += region.charge().bytes;
-  lists_[kClock].splice(lists_[kClock].begin(), chosen);
+  while (!chosen.empty()) {
+    Region& region = chosen.back();
+    chosen.pop_back();
+    enter(region, clock_of(region), true);
+  }
 }
 
 void EvictionPolicy::confirm_held() noexcept {
   RegionList& unconfirmed = lists_[kUnconfirmed];
   if (unconfirmed.empty()) return;
   references_.barrier();
-  while (!unconfirmed.empty())
-    move(unconfirmed.front(), references_.held(unconfirmed.front()) ? kHeld : kClock);
+  while (!unconfirmed.empty()) {
+    Region& region = unconfirmed.front();
+    move(region, references_.held(region) ? kHeld : clock_of(region));
+  }
 }
 
-// Looks at the region under the hand, and returns it if it should go.
-Region* EvictionPolicy::step(Hand& hand) noexcept {
-  // After this many held regions the hand takes the latest idle one, so that no miss has to pass them all.
-  constexpr size_t kMostHeldInARow = 32;
-  RegionList& clock = lists_[kClock];
-  if (hand.held_in_a_row >= kMostHeldInARow && !references_.held(clock.back())) return &clock.back();
+// In this order, the hands come to every other region.
+void EvictionPolicy::pass_over(Region& region, Search& search) noexcept {
+  search.held_in_a_row = 0;
+  search.cold_first = true;
+  set_hot(region);
+  move(region, kHot);
+}
+
+// Looks at the region under one of the hands, and returns it if it should go.
+Region* EvictionPolicy::step(Search& search) noexcept {
+  constexpr size_t kMostHeldInARow = 32;  // after these, it takes the latest that is idle
+  const bool from_cold =
+      !lists_[kCold].empty() && (lists_[kHot].empty() || search.cold_first || cold_ >= cold_target());
+  RegionList& clock = lists_[from_cold ? kCold : kHot];
+  if (search.held_in_a_row >= kMostHeldInARow && !references_.held(clock.back())) return &clock.back();
 
   Region& region = clock.front();
   const ReferenceCounts::Usage usage = references_.usage(region);
   if (usage.references != 0) {
-    ++hand.held_in_a_row;
+    ++search.held_in_a_row;
     move(region, kUnconfirmed);
     return nullptr;
   }
-  hand.held_in_a_row = 0;
-  const uint32_t hits = std::min(usage.hits - std::exchange(region.hits_seen, usage.hits), kMostLives);
-  const uint32_t lives = std::min(region.lives + hits * lives_for_a_use(region), kMostLives);
-  if (lives == 0 || hand.patience == 0) return &region;
-  region.lives = static_cast<uint8_t>(lives - 1);
-  --hand.patience;
-  clock.splice(clock.end(), clock, clock.begin());
+  search.held_in_a_row = 0;
+  if (std::exchange(region.hits_seen, usage.hits) == usage.hits || search.patience == 0) return &region;
+  --search.patience;
+  // Hits that come right after the miss, as when a buffer goes to two peers, show nothing. So it takes two
+  // turns.
+  if (std::exchange(region.was_hit, true)) set_hot(region);
+  if (region.is_hot) region.seen_at = now_;
+  move(region, clock_of(region));
   return nullptr;
 }
 

@@ -4,17 +4,16 @@
 #include <utility>
 
 #include "rcache/amount.hpp"
+#include "rcache/evicted_regions.hpp"
 #include "rcache/reference_counts.hpp"
 
 namespace pindown::detail {
 
-// A clock, in which a region earns lives by its hits and loses one each time that the hand passes. A region
-// that is found held leaves the clock until its next release, so the hand never passes it twice. It needs
-// the cache's lock.
+// CLOCK-Pro (Jiang, Chen and Zhang, 2005), with one clock for hot regions and one for cold. A region that is
+// found held leaves its clock until its next release, so no hand passes it twice. It needs the cache's lock.
 class EvictionPolicy {
  public:
-  // `budget_bytes` decides which regions count as small.
-  EvictionPolicy(ReferenceCounts& references, uint64_t budget_bytes);
+  explicit EvictionPolicy(ReferenceCounts& references) : references_(references) {}
 
   // The region has just been published, and the caller of its miss holds it.
   void add(Region& region) noexcept;
@@ -23,71 +22,93 @@ class EvictionPolicy {
   void charge_again(Region& region) noexcept;
   // A hit under the lock, which no thread's counter shows.
   static void note_locked_hit(Region& region) noexcept { --region.hits_seen; }
+  // Time is counted in regions added, and wraps.
+  [[nodiscard]] uint32_t now() const noexcept { return now_; }
 
-  [[nodiscard]] static bool known_held(const Region& region) noexcept { return region.list != kClock; }
-  // Keeps a region that is known to be held off the clock until note_release, whatever confirm_held finds.
+  [[nodiscard]] static bool known_held(const Region& region) noexcept { return region.list >= kHeld; }
+  // Keeps a region that is known to be held off the clocks until note_release, whatever confirm_held finds.
   void keep_off_clock(Region& region) noexcept { move(region, kHeld); }
-  // Puts a region that was known to be held back on the clock.
-  void note_release(Region& region) noexcept;
-  // What is on the clock. It includes regions that hits have taken since the hand last passed them.
-  [[nodiscard]] Amount idle() const noexcept { return {clock_bytes_, lists_[kClock].size()}; }
-  [[nodiscard]] size_t size() const noexcept;
+  // Puts a region that was known to be held back on its clock.
+  void note_release(Region& region) noexcept { move(region, clock_of(region)); }
+  // What is on the clocks. It includes regions that hits have taken since a hand last passed them.
+  [[nodiscard]] Amount idle() const noexcept {
+    return {idle_bytes_, lists_[kCold].size() + lists_[kHot].size()};
+  }
+  [[nodiscard]] size_t size() const noexcept { return size_; }
 
-  // Takes idle regions off the clock, into `chosen`, until `enough(their amount)`. Returns whether it got
-  // there. The caller then retires them, or gives them all to put_back.
+  // Takes idle regions off the clocks, into `chosen`, until `enough(their amount)`. Returns whether it got
+  // there. The caller then evicts them, or gives them all to put_back.
   template <typename Enough>
   bool choose(RegionList& chosen, Enough enough) noexcept;
   void put_back(RegionList& chosen) noexcept;
-  // Returns to the clock any region whose release crossed with its leaving. Afterwards, every region that is
-  // off the clock is held.
+  // Returns to the clocks any region whose release crossed with its leaving. Afterwards, every region that is
+  // off them is held.
   void confirm_held() noexcept;
 
  private:
-  // A region that the hand found held is unconfirmed until a barrier has shown that its holder will see
-  // the request to report the release.
-  enum List : uint8_t { kClock, kHeld, kUnconfirmed };
-  struct Hand {
-    size_t patience;  // passes left, since hits could otherwise renew lives for ever
+  // A region that a hand found held is unconfirmed until a barrier has shown that its holder will see the
+  // request to report the release.
+  enum List : uint8_t { kCold, kHot, kHeld, kUnconfirmed };
+  // Bounds on the regions that one eviction looks at, so that no miss has to pass them all.
+  struct Search {
+    size_t patience = 256;
     size_t held_in_a_row = 0;
+    bool cold_first = false;
   };
 
-  Region* step(Hand& hand) noexcept;
-  void pass_over(Region& region, Hand& hand) noexcept {
-    hand.held_in_a_row = 0;
-    move(region, kClock);
-  }
+  static List clock_of(const Region& region) noexcept { return region.is_hot ? kHot : kCold; }
+  [[nodiscard]] size_t cold_target() const noexcept;
+  bool earns_its_heat(uint32_t last_used) noexcept;
+  Region* step(Search& search) noexcept;
+  void pass_over(Region& region, Search& search) noexcept;
+  void set_hot(Region& region) noexcept;
+  void enter(Region& region, List list, bool at_the_hand = false) noexcept;
   void move(Region& region, List to) noexcept;
-  [[nodiscard]] uint32_t lives_for_a_use(const Region& region) const noexcept;
-
-  static constexpr uint32_t kMostLives = 8;
 
   ReferenceCounts& references_;
-  const uint64_t small_bytes_;
-  std::array<RegionList, 3> lists_;  // the hand is at the start of the clock
-  uint64_t clock_bytes_ = 0;
+  std::array<RegionList, 4> lists_;  // each hand is at the start of its clock
+  size_t size_ = 0;
+  size_t cold_ = 0;  // the held ones too
+  size_t extra_cold_ = 0;
+  uint64_t idle_bytes_ = 0;
+  uint32_t now_ = 0;
+  bool has_evicted_ = false;
+  EvictedRegions evicted_;
 };
 
 template <typename Enough>
 bool EvictionPolicy::choose(RegionList& chosen, Enough enough) noexcept {
-  Hand hand{idle().regions * (kMostLives + 1)};
+  Search search;
   bool confirmed = false;
   bool uncharged_seen = false;
-  for (Amount amount; !enough(amount);) {
+  Amount amount;
+  while (!enough(amount)) {
     // Evicting a region that is not charged for its bytes does not help while bytes are short.
     const bool lacks_bytes = uncharged_seen && !enough({amount.bytes, amount.regions + size()});
-    if (lists_[kClock].empty() || (lacks_bytes && clock_bytes_ == 0)) {
+    if (idle().regions == 0 || (lacks_bytes && idle_bytes_ == 0)) {
       if (std::exchange(confirmed, true)) return false;
       confirm_held();
-    } else if (Region* victim = step(hand)) {
+    } else if (Region* victim = step(search)) {
       if (victim->charged_pins == 0 && (!std::exchange(uncharged_seen, true) || lacks_bytes)) {
-        pass_over(*victim, hand);
+        pass_over(*victim, search);
         continue;
       }
+      has_evicted_ = true;
+      evicted_.add(*victim, size_);
       remove(*victim);
       chosen.push_back(*victim);
       amount += victim->charge();
     }
   }
+  // A large region may have made the smaller ones before it needless.
+  RegionList spared;
+  for (auto next = chosen.begin(); chosen.size() > 1 && next != chosen.end();) {
+    const auto region = next++;
+    if (!enough(amount - region->charge())) continue;
+    amount -= region->charge();
+    spared.splice(spared.end(), chosen, region);
+  }
+  put_back(spared);
   return true;
 }
 

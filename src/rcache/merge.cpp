@@ -3,11 +3,8 @@
 namespace pindown::detail {
 namespace {
 
-// A miss pins at most this many times what it asked for. So a sliding window re-pins a linear amount,
-// and no region grows for ever.
-constexpr size_t kGrowth = 2;
-// Below this, a registration's fixed cost outweighs its pages.
-constexpr size_t kAlwaysWorthIt = size_t{64} << 10;
+// A card takes about 21 µs for a registration, and as long again for so many bytes of it.
+constexpr size_t kFixedCostInBytes = size_t{932} << 10;
 
 // Whether each right of the pair was asked for on every page of the pair.
 bool rights_stay_put(const RegionSpec& a, const RegionSpec& b) {
@@ -15,22 +12,45 @@ bool rights_stay_put(const RegionSpec& a, const RegionSpec& b) {
          (b.bytes.contains(a.bytes) || grants(a.access, b.access));
 }
 
+// A sweep leaves the previous miss's region for new pages, and seldom comes back to straddle the two.
+bool is_a_sweep(const IntervalTree& tree, Range wanted, uint32_t now) {
+  constexpr uint32_t kRecentMisses = 2;
+  bool follows_a_miss = false;
+  uintptr_t covered_to = wanted.begin;
+  tree.for_each_overlap(wanted, [&](const IntervalNode& node) {
+    follows_a_miss = follows_a_miss || now - static_cast<const Region&>(node).seen_at < kRecentMisses;
+    if (node.begin <= covered_to) covered_to = std::max<uintptr_t>(covered_to, node.end);
+  });
+  return follows_a_miss && covered_to < wanted.end;
+}
+
 }  // namespace
 
-RegionSpec plan_merge(const IntervalTree& tree, const RegionSpec& wanted, Range bounds,
-                      bool spread_rights) noexcept {
-  const size_t longest =
-      std::max(kAlwaysWorthIt, std::min(wanted.bytes.size(), SIZE_MAX / kGrowth) * kGrowth);
+RegionSpec plan_merge(const IntervalTree& tree, const ReferenceCounts& references, const RegionSpec& wanted,
+                      const MergeTerms& terms) noexcept {
+  constexpr size_t kMostCost = 8;  // times that of the miss alone
+  constexpr size_t kSmallRegion = size_t{64} << 10;
+  const size_t length = std::min(wanted.bytes.size(), SIZE_MAX / 4 / kMostCost);
+  const bool sweeps = is_a_sweep(tree, wanted.bytes, terms.now);
+  const size_t worth_it =
+      sweeps ? std::max(2 * length, kSmallRegion) : kMostCost * (length + kFixedCostInBytes);
+  // With this much of a larger neighbour, no later request of the same length can straddle the two.
+  const Range margins{wanted.bytes.begin - std::min(wanted.bytes.begin, length),
+                      wanted.bytes.end + std::min(UINTPTR_MAX - wanted.bytes.end, length)};
   RegionSpec plan = wanted;
   tree.for_each_overlap(wanted.bytes, [&](const IntervalNode& node) {
     const auto& region = static_cast<const Region&>(node);
-    const RegionSpec other = region.spec();
+    RegionSpec other = region.spec();
+    if (!sweeps && plan.bytes.hull(other.bytes).size() > worth_it)
+      other.bytes = other.bytes.intersection(margins);
     const Range joined = plan.bytes.hull(other.bytes);
     const bool alike =
         other.iova_offset == plan.iova_offset && ((other.access ^ plan.access) & ~kRights) == 0;
-    if (region.state == Region::State::cached && !region.over_budget && !region.has(Region::kOnDevice) &&
-        alike && joined.size() <= longest && bounds.contains(joined) &&
-        (spread_rights || rights_stay_put(plan, other))) {
+    // A held region would stay pinned beside its copy.
+    if (joined.size() <= std::min<uint64_t>(worth_it, terms.longest) &&
+        region.state == Region::State::cached && !region.over_budget && !region.has(Region::kOnDevice) &&
+        alike && terms.bounds.contains(joined) && (terms.spread_rights || rights_stay_put(plan, other)) &&
+        !references.held(region)) {
       plan = {joined, plan.iova_offset, plan.access | other.access};
     }
   });

@@ -1,12 +1,19 @@
-// When a miss should register more than it was asked to.
+// When a miss should register more than it was asked to. docs/architecture.md gives the reasons.
 #pragma once
 
-#include "rcache/region.hpp"
+#include "rcache/reference_counts.hpp"
 
 namespace pindown::detail {
 
-// What is wanted, widened over cached regions that it overlaps. It has only pages that somebody asked for.
-RegionSpec plan_merge(const IntervalTree& tree, const RegionSpec& wanted, Range bounds,
-                      bool spread_rights) noexcept;
+struct MergeTerms {
+  Range bounds;      // the result stays within these
+  uint64_t longest;  // and is no longer than this, unless what is wanted is
+  uint32_t now;      // as in Region::seen_at
+  bool spread_rights;
+};
+
+// What is wanted, widened over idle regions that it overlaps. It has only pages that somebody asked for.
+RegionSpec plan_merge(const IntervalTree& tree, const ReferenceCounts& references, const RegionSpec& wanted,
+                      const MergeTerms& terms) noexcept;
 
 }  // namespace pindown::detail

@@ -74,11 +74,12 @@ ProcessBudget::Share ProcessBudget::share(const Terms& terms, uint64_t own_bytes
 // Goes on while `visit` returns true. A member stays on the list while it has a visitor, so the walk keeps
 // its place when it drops the lock.
 template <typename Visit>
-void ProcessBudget::visit_others(const Member& asker, Visit visit) noexcept {
+void ProcessBudget::visit_others(const Member* asker, Visit visit) noexcept {
   std::unique_lock locked(mutex_);
+  if (members_.empty()) return;
   auto at = std::next(members_.begin(), static_cast<ptrdiff_t>(turn_++ % members_.size()));
   for (size_t left = members_.size(); left > 0; --left) {
-    if (Member& member = *at; &member != &asker && !member.leaving_) {
+    if (Member& member = *at; &member != asker && !member.leaving_) {
       ++member.visitors_;
       locked.unlock();
       const bool go_on = visit(member);
@@ -91,7 +92,7 @@ void ProcessBudget::visit_others(const Member& asker, Visit visit) noexcept {
 }
 
 void ProcessBudget::ask_others_to_shrink(const Member& newcomer) noexcept {
-  visit_others(newcomer, [](Member& other) {
+  visit_others(&newcomer, [](Member& other) {
     other.shrink_to_share();
     return true;
   });
@@ -100,7 +101,7 @@ void ProcessBudget::ask_others_to_shrink(const Member& newcomer) noexcept {
 Amount ProcessBudget::ask_others(const Member& asker, Demand demand, size_t most_members) noexcept {
   const Amount wanted = demand.amount;
   Amount unpinned;
-  visit_others(asker, [&](Member& other) {
+  visit_others(&asker, [&](Member& other) {
     unpinned += other.give_up(demand);
     demand.amount = wanted - unpinned;
     return !unpinned.covers(wanted) && --most_members > 0;
@@ -108,9 +109,16 @@ Amount ProcessBudget::ask_others(const Member& asker, Demand demand, size_t most
   return unpinned;
 }
 
+void ProcessBudget::unpin_changed() noexcept {
+  visit_others(nullptr, [](Member& member) {
+    member.give_up({Demand::Cause::backend_refused, {}});
+    return true;
+  });
+}
+
 uint64_t ProcessBudget::bytes_out_of_reach(const Member& asker) noexcept {
   uint64_t bytes = 0;
-  visit_others(asker, [&](Member& other) {
+  visit_others(&asker, [&](Member& other) {
     bytes += other.bytes_out_of_reach();
     return true;
   });

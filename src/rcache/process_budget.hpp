@@ -86,11 +86,13 @@ class ProcessBudget {
   [[nodiscard]] Share share(const Terms& terms, uint64_t own_bytes) const noexcept;
   [[nodiscard]] bool has_others() const noexcept { return member_count_ > 1; }
 
-  // These three take the locks of the other caches, so the caller must not have its own.
+  // These four take the locks of the other caches, so the caller must not have its own.
   void ask_others_to_shrink(const Member& newcomer) noexcept;
   // Asks at most `most_members` others, until they have unpinned the amount. Each call starts with the next.
   Amount ask_others(const Member& asker, Demand demand, size_t most_members = SIZE_MAX) noexcept;
   uint64_t bytes_out_of_reach(const Member& asker) noexcept;
+  // Has every cache that allows it unpin the idle regions whose memory has changed.
+  void unpin_changed() noexcept;
 
  private:
   struct Totals {
@@ -100,7 +102,7 @@ class ProcessBudget {
   };
 
   template <typename Visit>
-  void visit_others(const Member& asker, Visit visit) noexcept;
+  void visit_others(const Member* asker, Visit visit) noexcept;
   void count(const Terms& terms, int change) noexcept;
 
   std::array<Totals, kAccounts> totals_{};

@@ -93,7 +93,9 @@ struct Region : IntervalNode {
 
   // The eviction policy's.
   uint8_t list = 0;
-  uint8_t lives = 0;
+  bool is_hot = false;
+  bool was_hit = false;
+  uint32_t seen_at = 0;  // the time of its miss, or at which a hand last found it hot and hit
   uint32_t hits_seen = 0;
 
   // References that were counted under the lock. It wraps, as a thread may release one on its own counter.

@@ -1,10 +1,11 @@
 #include "rcache/registrar.hpp"
 
 #include "base/error.hpp"
+#include "config/system_limits.hpp"
 #include "device/gpu_drivers.hpp"
 #include "rcache/merge.hpp"
 #include "rcache/registry.hpp"
-#include "rcache/system_limits.hpp"
+#include "recycle/registered_marks.hpp"
 
 namespace pindown::detail {
 
@@ -33,15 +34,24 @@ Amount Registrar::charge_for(const RegionSpec& spec) const noexcept {
   return {backend_.pins_on_demand(spec.access) ? 0 : spec.pages().size(), 1};
 }
 
+// A hold on any part of a region keeps all of it pinned. So none may grow to much of the budget, and under a
+// hard limit none may grow once half is in use.
+uint64_t Registrar::longest_merge() const noexcept {
+  const Limit limit = budget_.limits().bytes;
+  if (limit.forbids(2 * budget_.used().bytes)) return 0;
+  return std::min(limit.most / 8, backend_.max_length());
+}
+
 Region* Registrar::miss_unlocking(CacheLock& lock, const Request& request, const RegionSpec& wanted,
                                   bool may_merge, unsigned drivers_asked) {
   ++stats_.misses;
+  registered_marks.add(wanted.bytes);
   if (wanted.bytes.size() > backend_.max_length()) fail_too_long(lock, wanted.bytes.size());
   Attempt attempt;
   if (may_merge) {
-    const RegionSpec merged = plan_merge(lookup_.tree(), wanted, request.bounds, merge_rights_);
-    if (!wanted.covers(merged) && merged.bytes.size() <= backend_.max_length() &&
-        evictor_.fits(charge_for(merged)))
+    const RegionSpec merged = plan_merge(lookup_.tree(), lookup_.references(), wanted,
+                                         {request.bounds, longest_merge(), policy_.now(), merge_rights_});
+    if (!wanted.covers(merged) && evictor_.fits(charge_for(merged)))
       attempt = register_unlocking(lock, {request, merged, Purpose::merge});
   }
   if (attempt.region == nullptr) {

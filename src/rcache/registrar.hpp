@@ -57,6 +57,7 @@ class Registrar {
   };
 
   [[nodiscard]] Amount charge_for(const RegionSpec& spec) const noexcept;
+  [[nodiscard]] uint64_t longest_merge() const noexcept;
   Region& conclude(CacheLock& lock, const Request& request, const Attempt& attempt);
   Attempt register_unlocking(CacheLock& lock, const Plan& plan) noexcept;
   Region* new_region(const Plan& plan) noexcept;

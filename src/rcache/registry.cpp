@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "rcache/cache.hpp"
+#include "recycle/recycling.hpp"
 
 namespace pindown::detail {
 namespace {
@@ -68,12 +69,17 @@ void retire_cache(Cache& cache) noexcept {
   add(registry.retired, cache.stats());
 }
 
+const char* recycle_freed_blocks() noexcept {
+  return start_recycling([] { c_boundary([] { ProcessBudget::get().unpin_changed(); }); });
+}
+
 UncachedCounts& process_uncached() noexcept { return registry.uncached; }
 
 pindown_stats process_stats() noexcept {
   const std::lock_guard locked(registry.mutex);
   pindown_stats sum = registry.retired;
   for (Cache* cache : registry.caches) add(sum, cache->stats());
+  sum.recycled = recycled_blocks();
   return sum;
 }
 

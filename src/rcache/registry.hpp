@@ -11,6 +11,8 @@ void register_cache(Cache& cache);
 // Its statistics stay in the process's sums.
 void retire_cache(Cache& cache) noexcept;
 pindown_stats process_stats() noexcept;
+// Starts the recycler, if the process may have one. Returns null, or why not.
+const char* recycle_freed_blocks() noexcept;
 UncachedCounts& process_uncached() noexcept;
 
 }  // namespace pindown::detail

@@ -12,8 +12,8 @@
 
 #include "base/error.hpp"
 #include "base/sized_struct.hpp"
+#include "config/system_limits.hpp"
 #include "notify/subscription.hpp"
-#include "rcache/system_limits.hpp"
 
 namespace pindown::detail {
 namespace {

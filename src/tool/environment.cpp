@@ -60,7 +60,8 @@ void warn_of_settings_that_defeat_us() {
 void warn_of_slips() {
   for (const auto& [name, value] : variables_beginning("")) {
     if (name == "PINDOWN_STATS_PID" || name == "PINDOWN_UCX_SELF") continue;
-    for (const std::string known : {"PINDOWN_DISABLE", "PINDOWN_LIBFABRIC", "PINDOWN_STATS", "PINDOWN_UCX"}) {
+    for (const std::string known : {"PINDOWN_DISABLE", "PINDOWN_LIBFABRIC", "PINDOWN_RECYCLE",
+                                    "PINDOWN_STATS", "PINDOWN_UCX", "PINDOWN_VERBS"}) {
       if (boost::istarts_with(name, known.substr(0, known.size() - 1)) && name != known)
         complain(printable(name), " is not a setting; there is ", known);
     }
@@ -85,14 +86,13 @@ void check_settings() {
       !why.empty()) {
     throw std::runtime_error(why);
   }
+  for (const char* name : {"PINDOWN_RECYCLE", "PINDOWN_VERBS"}) plugin::check_switch(name);
   warn_of_settings_that_defeat_us();
   warn_of_slips();
 }
 
 Variables launch_variables(const std::string& stats_folder) {
   const std::string folder = plugin_folder();
-  const fs::path preload = fs::path(folder) / "libpindown-preload.so";
-  if (!fs::exists(preload)) detail::fail(ENOENT, preload, " is missing; install pindown again");
   if (folder.find_first_of(":;$") != std::string::npos) {
     detail::fail(EINVAL, "the loader cannot be given ", std::quoted(folder),
                  "; move pindown to a path without :, ; or $");
@@ -102,7 +102,15 @@ Variables launch_variables(const std::string& stats_folder) {
   // LD_PRELOAD splits at spaces, and the search path does not.
   const bool spaced = folder.find(' ') != std::string::npos;
   if (spaced) variables.emplace_back("LD_LIBRARY_PATH", joined(value_of("LD_LIBRARY_PATH"), folder));
-  variables.emplace_back("LD_PRELOAD", joined(value_of("LD_PRELOAD"), spaced ? preload.filename() : preload));
+  std::string preloaded = value_of("LD_PRELOAD");
+  const auto preload = [&](const char* file) {
+    const fs::path path = fs::path(folder) / file;
+    if (!fs::exists(path)) detail::fail(ENOENT, path, " is missing; install pindown again");
+    preloaded = joined(preloaded, spaced ? path.filename() : path);
+  };
+  preload("libpindown-preload.so");
+  if (is_switched_on("PINDOWN_VERBS")) preload("libpindown-verbs.so");
+  variables.emplace_back("LD_PRELOAD", preloaded);
   const std::string stats = boost::trim_copy(stats_folder.empty() ? value_of("PINDOWN_STATS") : stats_folder);
   if (!stats.empty()) variables.emplace_back("PINDOWN_STATS", fs::absolute(stats));
   return variables;

@@ -29,10 +29,13 @@ int main(int argc, char** argv) {
 
     CLI::App* sub = add("run", "Start a program with the plugins in place", run, false);
     add_stats(sub);
+    sub->add_flag_callback(
+        "--verbs", [] { setenv("PINDOWN_VERBS", "yes", 1); },
+        "Cache the program's own calls of ibv_reg_mr; a remote key then outlives ibv_dereg_mr");
     sub->add_flag("--agent", arguments.agent)->group("");  // for the variables that `env` prints
     // CLI11 would split an argument in brackets into several, so the command does not pass through it.
     sub->prefix_command()->footer(
-        "Give the program after the options:  pindown run [--stats DIR] -- COMMAND [ARGUMENT...]");
+        "Give the program after the options:  pindown run [OPTION...] -- COMMAND [ARGUMENT...]");
 
     sub = add("env", "Print the settings that `run` makes", env, true);
     add_stats(sub);

@@ -46,7 +46,9 @@ ProcessStats ProcessStats::read(int fd) {
   if (number("version") > job::kReportVersion)
     throw std::runtime_error("it is from a later release of pindown");
   ProcessStats stats{};
-  for (const job::Counter& counter : job::kCounters) stats.*counter.field = number(counter.name);
+  for (const job::Counter& counter : job::kCounters) {
+    if (!counter.may_be_missing || json.contains(counter.name)) stats.*counter.field = number(counter.name);
+  }
   stats.max_bytes = number("max_bytes");
   stats.max_regions = number("max_regions");
   stats.pid = number("pid");

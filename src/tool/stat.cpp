@@ -155,6 +155,7 @@ void print(const Json& report, const ProcessStats& total) {
                {"invalidations", text_of(total.invalidations)},
                {"evictions", text_of(total.evictions)},
                {"not kept", text_of(total.uncached)},
+               {"recycled", text_of(total.recycled)},
                {"registered", bytes_text(static_cast<double>(total.bytes_registered))},
                {"sum of peaks", bytes_text(static_cast<double>(total.peak_bytes))}});
   for (const auto& [reason, count] : total.uncached_by_reason)

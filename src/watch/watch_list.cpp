@@ -1,7 +1,9 @@
 #include "watch/watch_list.hpp"
 
 #include "notify/ready_signal.hpp"
+#include "rcache/registry.hpp"
 #include "rcache/settings.hpp"
+#include "recycle/registered_marks.hpp"
 
 namespace pindown::detail {
 
@@ -11,6 +13,7 @@ WatchList::WatchList(uint64_t* counter, const pindown_options* options) : counte
     fail(EINVAL, "the counter is not aligned");
   subscription_ =
       subscribe(SubscriptionOptions::from(read_settings(options, kMonitor | kKeepShared), counter));
+  recycle_freed_blocks();
 }
 
 WatchList::~WatchList() {
@@ -50,6 +53,7 @@ WatchList::Watch& WatchList::begin(Range range, Sharing sharing) {
     if (sharing == Sharing::probed) subscription_->unwatch(range, cookie);  // a part may have been accepted
     fail(refusal->code, "cannot watch ", range.size(), " bytes at ", range.pointer(), ": ", refusal->reason);
   }
+  registered_marks.add(range);
   tree_.insert(*watch);
   return *watch.release();
 }

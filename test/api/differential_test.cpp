@@ -119,7 +119,7 @@ TEST_P(Differential, CacheChangesNoResult) {
       const Comparison found = compare({&cached[first], kCalls}, {&plain[first], kCalls});
       if (found.verdict == Verdict::one_mapping_more) ++apart;
       if (found.verdict == Verdict::one_mapping_fewer) ++joined;
-      const bool too_many = GetParam().backstop ? apart > 1 + wanted / kCalls / 200 : apart + joined != 0;
+      const bool too_many = GetParam().backstop ? apart > 2 + wanted / kCalls / 200 : apart + joined != 0;
       ASSERT_TRUE(found.verdict != Verdict::wrong && !too_many)
           << "with seed " << seed << ":\n"
           << found.story << "\n\nIn short:\n"

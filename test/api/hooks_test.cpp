@@ -185,7 +185,7 @@ TEST(NewHooks, GoInBesideAThreadThatLoadsAndUnloads) {
       ASSERT_TRUE(kept(cache, pages.all()));
       OddSites().find("discard_plainly")(pages.at(), kPage, MADV_DONTNEED, 1);
       EXPECT_FALSE(hits(cache, pages.all()));
-      EXPECT_EQ(pindown_doubt(), nullptr);
+      EXPECT_STREQ(pindown_doubt(), nullptr);
     });
   }
 }

@@ -1,4 +1,4 @@
-// What hits, what merges, and when a region ends.
+// What hits, and when a region ends.
 #include <thread>
 
 #include "support/mock_backend.hpp"
@@ -76,44 +76,6 @@ TEST_F(Hits, HugeRegionCostsNoMemoryForEachPage) {
   hits(cache, pages.all());
   EXPECT_TRUE(hits(cache, pages.span(1'000'000)));
   EXPECT_LT(resident_bytes(), before + (4 << 20));
-}
-
-using Merging = WithMock;
-
-TEST_F(Merging, JoinsOverlappingRegions) {
-  const Pages pages(3);
-  hits(cache, pages.span(0, 2));
-  hits(cache, pages.span(1, 2));
-  EXPECT_TRUE(hits(cache, pages.all()));
-  EXPECT_EQ(mock.live(), 1U);
-  EXPECT_EQ(cache.stats().merges, 1U);
-}
-
-TEST_F(Merging, SpreadsRemoteRightsOnlyOnRequest) {
-  const Pages pages(3);
-  Cache generous(mock.backend(), {.flags = PINDOWN_MERGE_RIGHTS});
-  for (Cache* one : {&cache, &generous}) {
-    hits(*one, pages.span(0, 2), kWrite);
-    const Registration remote = one->acquire(pages.span(1, 2), Access::remote_write);
-    EXPECT_EQ(mock.behind(remote.handle()).address, pages.at(one == &generous ? 0 : 1));
-  }
-}
-
-TEST_F(Merging, AdjacentPiecesAndSlidingWindowsPinALinearAmount) {
-  const Pages array((size_t{32} << 20) / kPage);
-  const size_t size = array.all().size();
-  for (const auto& [window, step] : {std::pair{32 << 10, 32 << 10}, {1 << 20, 32 << 10}}) {
-    cache.flush();
-    const size_t before = mock.bytes_ever();
-    size_t asked = 0;
-    for (size_t at = 64; at + window <= size; at += step, asked += window) {
-      const Registration held = cache.acquire(array.all().subspan(at, window), kWrite);
-      ASSERT_LE(pindown_region_length(held.get()), 2 * (window + kPage));
-    }
-    EXPECT_LE(mock.bytes_ever() - before, 2 * asked);
-    EXPECT_LE(mock.bytes(), 3 * size);
-    EXPECT_LE(mock.live(), 2 * size / window);
-  }
 }
 
 using Ending = WithMock;

@@ -71,6 +71,14 @@ class FromGo(OverRdma):
             self.assert_fresh_and_cached(done, ranks, ["go"])
 
 
+class PlainVerbs(Case):
+    def test_gets_a_cache_only_on_request(self):
+        def keys(*prefix):
+            return int(self.call(*prefix, PROGRAMS / "plain_verbs").stdout)
+
+        self.assertEqual([keys(), keys(PINDOWN, "run", "--"), keys(PINDOWN, "run", "--verbs", "--")], [50, 50, 1])
+
+
 class UnderModule(OverRdma):
     def test_ucx_under_pindown(self):
         done, ranks = self.mpi(OVER_UCX, STALENESS, "discard", "munmap", "children")

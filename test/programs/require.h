@@ -12,4 +12,6 @@ static inline void require(bool fact, const char* otherwise) {
   _exit(1);
 }
 
+#define REQUIRE(fact) require(fact, "this is false: " #fact)
+
 #endif

@@ -70,7 +70,7 @@ class WithParts : public testing::Test {
   RegionPool pool{arena, kExpectedRegions};
   const std::unique_ptr<pindown_inline_cache> shared = std::make_unique<pindown_inline_cache>();
   Lookup lookup{*shared, arena, pool, kExpectedRegions};
-  EvictionPolicy policy{lookup.references(), budget.configured().bytes};
+  EvictionPolicy policy{lookup.references()};
   Retirement retirement{backend, pool, lookup, policy, budget, stats};
   Evictor evictor{mutex, backend, lookup, policy, budget, retirement, stats};
   DeviceRegions devices{settings.max_device_bytes, lookup, retirement, evictor, stats};

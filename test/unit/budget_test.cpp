@@ -2,8 +2,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "config/system_limits.hpp"
 #include "rcache/cache_budget.hpp"
-#include "rcache/system_limits.hpp"
 #include "support/support.hpp"
 
 namespace pindown::detail {
@@ -92,7 +92,7 @@ class Cgroups : public testing::Test {
   }
   uint64_t limit_for(const char* membership) {
     write("membership", membership);
-    return cgroup_memory_limit(root_ / "membership", root_);
+    return cgroup_memory_limit(cgroup_memory_limits(root_ / "membership", root_));
   }
 
  private:
@@ -106,7 +106,7 @@ TEST_F(Cgroups, LowestLimitOfAnyAncestorCounts) {
   EXPECT_EQ(limit_for("0::/job/step"), 5000U);
   EXPECT_EQ(limit_for("3:cpu:/job\n2:memory:/old"), 3000U);
   EXPECT_EQ(limit_for("0::/other"), UINT64_MAX);
-  EXPECT_EQ(cgroup_memory_limit("/absent"), UINT64_MAX);
+  EXPECT_EQ(cgroup_memory_limit(cgroup_memory_limits("/absent")), UINT64_MAX);
 }
 
 TEST_F(Cgroups, ContainersLimitIsAtTheRootOfTheMount) {

@@ -6,8 +6,8 @@
 #include <random>
 #include <thread>
 
+#include "config/system_limits.hpp"
 #include "rcache/handles.hpp"
-#include "rcache/system_limits.hpp"
 #include "support/support.hpp"
 
 namespace pindown::test {

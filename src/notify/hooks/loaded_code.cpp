@@ -185,7 +185,8 @@ void LoadedCode::examine_file(const Mapping& mapping, Range range, const MappedF
   if (in_segments.empty()) in_segments = {range.begin, range.begin};
   search_memory({range.begin, in_segments.begin}, false);
   search_memory(in_segments, true, {file_start, mapped.bytes()});
-  search_memory({in_segments.end, range.end}, false);
+  search_memory({in_segments.end, std::min(range.end, pages_of(file_start, mapped.bytes().size()).end)},
+                false);
 }
 
 // `shift` leads from the file's addresses to those in memory.

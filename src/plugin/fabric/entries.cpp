@@ -5,10 +5,10 @@
 
 #include <utility>
 
-#include "plugin/fabric/beneath.hpp"
 #include "plugin/fabric/imported_monitor.hpp"
 #include "plugin/job/imports.hpp"
 #include "plugin/job/job.hpp"
+#include "plugin/job/verbs_cache.hpp"
 #include "plugin/switches.hpp"
 
 namespace pindown::fabric {
@@ -159,13 +159,15 @@ void pindown_fabric_cache_opened(void* handle) {
   cache.ops = &watching_for_an_import;
 }
 
+// Such a provider, as Intel MPI has, keeps a private copy of libfabric's cache, which no import reaches.
 bool pindown_fabric_takes_provider(const void* code) {
   return or_keep_out([&] {
     library_with(pindown::job::function_seen_from(code, "fi_version"));
     if (user_keeps_us_out()) return false;
     if (const char* objection = pindown::job::objection_to()) throw std::runtime_error(objection);
     if (pindown::job::fork_init_stands()) throw std::runtime_error("ibv_fork_init is in force");
-    if (!cache_beneath(code)) throw std::runtime_error("its verbs provider's calls cannot be had");
+    if (!pindown::job::verbs_cache::put_beneath(code))
+      throw std::runtime_error("its verbs provider's calls cannot be had");
     return verbs_is_served_beneath = true;
   });
 }

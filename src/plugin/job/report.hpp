@@ -18,6 +18,7 @@ inline constexpr int kReportVersion = 2;
 struct Counter {
   const char* name;
   uint64_t pindown_stats::*field;
+  bool may_be_missing = false;  // from the files of 0.2.0 and before
 };
 inline constexpr auto kCounters = std::to_array<Counter>({
     {"hits", &pindown_stats::hits},
@@ -33,6 +34,7 @@ inline constexpr auto kCounters = std::to_array<Counter>({
     {"regions", &pindown_stats::regions},
     {"bytes", &pindown_stats::bytes},
     {"peak_bytes", &pindown_stats::peak_bytes},
+    {"recycled", &pindown_stats::recycled, true},
 });
 
 // A running process answers on an abstract socket, which vanishes with it. The name goes on with the user's

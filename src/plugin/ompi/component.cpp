@@ -70,7 +70,8 @@ int open_component() noexcept {
       return keep_out(pindown_last_error());
     }
   }
-  if (const char* why = job::objection_to(given)) return keep_out(why);
+  if (pindown_options resolved = given; pindown_options_resolve(&resolved) != 0)
+    return keep_out(pindown_last_error());
   stock_is_in_use = false;
   take_name("grdma");
   move_to_head();
@@ -90,7 +91,12 @@ mca_rcache_base_module_t* create_stock(mca_rcache_base_resources_t* resources, c
   return module;
 }
 
+// The monitor starts only here, so a job that registers nothing never pays for it.
 mca_rcache_base_module_t* create(mca_rcache_base_resources_t* resources) noexcept {
+  if (const char* why = job::objection_to(given)) {
+    keep_out(why);
+    return create_stock(resources, std::string(why).c_str());
+  }
   if (job::fork_init_stands()) return create_stock(resources, "ibv_fork_init is in force");
   mca_rcache_base_module_t* module = create_module(mca_rcache_pindown_component, *resources, given);
   if (module == nullptr) return create_stock(resources, "ours could not be made");

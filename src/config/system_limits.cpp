@@ -1,4 +1,4 @@
-#include "rcache/system_limits.hpp"
+#include "config/system_limits.hpp"
 
 #include <linux/capability.h>
 #include <sys/resource.h>
@@ -24,20 +24,19 @@ bool exempt_from_pin_limit() noexcept {
   return (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
 }
 
-// The lowest limit in the folders from the group's up to the hierarchy's root, which has a container's limit.
+// Adds the limits in the folders from the group's up to the hierarchy's root, which has a container's limit.
 // Not with std::filesystem, whose paths free twice when memory runs out in GCC 12's library.
-uint64_t lowest_limit(const std::string& root, std::string group, std::span<const char* const> files) {
+void add_limits(std::vector<CgroupLimit>& limits, const std::string& root, std::string group,
+                std::span<const char* const> files) {
   // Docker's version 1 layout names the group by the host's path, and mounts only the container's part of it.
   while (!group.empty() && access((root + group).c_str(), F_OK) != 0) group.erase(0, group.find('/', 1));
-  uint64_t lowest = UINT64_MAX;
   for (group += '/'; group.find('/') != std::string::npos;) {
     group.resize(group.rfind('/'));
     for (const char* file : files) {
       if (uint64_t limit = 0; std::ifstream(text_of(root, group, '/', file)) >> limit)
-        lowest = std::min(lowest, limit);
+        limits.push_back({root + group, limit});
     }
   }
-  return lowest;
 }
 
 }  // namespace
@@ -56,21 +55,25 @@ std::string describe_pin_limit() {
 
 uint64_t physical_memory() noexcept { return sysconf(_SC_PHYS_PAGES) * page_size(); }
 
-uint64_t cgroup_memory_limit(const std::string& membership, const std::string& mount) {
+std::vector<CgroupLimit> cgroup_memory_limits(const std::string& membership, const std::string& mount) {
   // Above memory.high the kernel throttles the job while it tries to reclaim, and pinned pages stay.
   constexpr std::array kVersion2{"memory.max", "memory.high"};
   constexpr std::array kVersion1{"memory.limit_in_bytes"};
-  uint64_t lowest = UINT64_MAX;
+  std::vector<CgroupLimit> limits;
   std::ifstream lines(membership);
   for (std::string id, controllers, group;
        std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, group);) {
-    if (controllers.empty()) lowest = std::min(lowest, lowest_limit(mount, group, kVersion2));
+    if (controllers.empty()) add_limits(limits, mount, group, kVersion2);
     if (text_of(',', controllers, ',').find(",memory,") == std::string::npos) continue;
     // Controllers that share a hierarchy are mounted under their joint name, or linked by their own.
-    for (const char* folder : {controllers.c_str(), "memory"})
-      lowest = std::min(lowest, lowest_limit(text_of(mount, '/', folder), group, kVersion1));
+    add_limits(limits, mount + "/memory", group, kVersion1);
+    if (controllers != "memory") add_limits(limits, text_of(mount, '/', controllers), group, kVersion1);
   }
-  return lowest;
+  return limits;
+}
+
+uint64_t cgroup_memory_limit(const std::vector<CgroupLimit>& limits) noexcept {
+  return limits.empty() ? UINT64_MAX : std::ranges::min_element(limits, {}, &CgroupLimit::bytes)->bytes;
 }
 
 }  // namespace pindown::detail

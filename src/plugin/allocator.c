@@ -1,0 +1,237 @@
+/* The preloaded library's malloc and free. They offer large blocks to the recycler, once there is one, and
+ * pass everything else to the next allocator. That must be by a tail call, as sanitizers and profilers go by
+ * their caller's address. */
+#define _GNU_SOURCE
+#include "plugin/allocator.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <gnu/libc-version.h>
+#include <link.h>
+#include <malloc.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "plugin/entries.h"
+#include "plugin/fork_safety.h"
+#include "recycle/allocator.h"
+
+#define FOR_EACH_ALLOCATING(apply) \
+  apply(malloc) apply(calloc) apply(realloc) apply(free) apply(posix_memalign)
+#define FOR_EACH_OTHER(apply)                                                                                \
+  apply(memalign) apply(aligned_alloc) apply(malloc_trim) apply(setrlimit) apply(setrlimit64) apply(prlimit) \
+      apply(prlimit64)
+#define DECLARE(name) static __typeof__(name)* next_##name;
+FOR_EACH_ALLOCATING(DECLARE)
+FOR_EACH_OTHER(DECLARE)
+
+/* Requests of at least this size take the slow path. It is 0 until the next functions are known. */
+static size_t slow_from;
+static const size_t never = SIZE_MAX;
+static const struct pindown_recycler* recycler;
+static const char* objection;
+
+static size_t threshold(void) { return __atomic_load_n(&slow_from, __ATOMIC_ACQUIRE); }
+static bool is_slow(size_t bytes) { return __builtin_expect(bytes >= threshold(), 0); }
+
+/* glibc has a block's size in the word before it. */
+static bool is_slow_block(const void* block) {
+  const size_t from = threshold();
+  return from != never && block != NULL &&
+         __builtin_expect(from == 0 || ((const size_t*)block)[-1] >= from, 0);
+}
+
+static const void* object_of(const void* address) {
+  Dl_info object;
+  return dladdr(address, &object) != 0 ? object.dli_fbase : NULL;
+}
+
+/* A program that takes the function's address has a stub for it, which does not count. */
+static bool comes_to_us_first(const char* name) {
+  Dl_info object;
+  const ElfW(Sym)* symbol = NULL;
+  return dladdr1(dlsym(RTLD_DEFAULT, name), &object, (void**)&symbol, RTLD_DL_SYMENT) != 0 &&
+         (object.dli_fbase == object_of(&slow_from) || (symbol != NULL && symbol->st_shndx == SHN_UNDEF));
+}
+
+/* The first call comes before there is a second thread. False within it: before glibc 2.34 dlsym calls
+ * calloc, and does without if that fails. */
+static bool know_next_functions(void) {
+  static volatile bool finding;
+  if (threshold() != 0) return true;
+  if (finding) return false;
+  finding = true;
+  bool alone = true;
+#define FIND(name) next_##name = dlsym(RTLD_NEXT, #name);
+#define CHECK(name) alone = alone && comes_to_us_first(#name);
+  FOR_EACH_ALLOCATING(FIND) FOR_EACH_OTHER(FIND) __atomic_store_n(&slow_from, never, __ATOMIC_RELEASE);
+  FOR_EACH_ALLOCATING(CHECK)
+  if (!alone || object_of(next_malloc) != object_of(gnu_get_libc_version))
+    objection = "the program has another allocator, a sanitizer or a heap profiler";
+  return true;
+}
+
+__attribute__((constructor)) static void start(void) { know_next_functions(); }
+
+/* Null unless the recycler runs. */
+static const struct pindown_recycler* running(void) {
+  return threshold() == PINDOWN_LARGE_BLOCK ? recycler : NULL;
+}
+
+static void* take(size_t bytes, size_t alignment, bool zeroed) {
+  const struct pindown_recycler* calls = running();
+  const bool is_power_of_two = alignment != 0 && (alignment & (alignment - 1)) == 0;
+  return calls != NULL && is_power_of_two ? calls->take(bytes, alignment, zeroed) : NULL;
+}
+
+static bool give_back(void) { return recycler != NULL && recycler->give_back(); }
+
+/* The slow path of a call that returns a block. */
+#define ALLOCATE(call, bytes, alignment, zeroed) \
+  if (!know_next_functions()) return NULL;       \
+  if (running() == NULL) return call;            \
+  void* block = take(bytes, alignment, zeroed);  \
+  if (block == NULL) block = call;               \
+  return block == NULL && give_back() ? call : block
+
+__attribute__((noinline)) static void* slow_malloc(size_t bytes) {
+  ALLOCATE(next_malloc(bytes), bytes, 1, false);
+}
+
+PINDOWN_EXPORT void* malloc(size_t bytes) { return is_slow(bytes) ? slow_malloc(bytes) : next_malloc(bytes); }
+
+__attribute__((noinline)) static void* slow_calloc(size_t bytes) {
+  ALLOCATE(next_calloc(1, bytes), bytes, 1, true);
+}
+
+PINDOWN_EXPORT void* calloc(size_t count, size_t size) {
+  size_t bytes = 0;
+  return !__builtin_mul_overflow(count, size, &bytes) && is_slow(bytes) ? slow_calloc(bytes)
+                                                                        : next_calloc(count, size);
+}
+
+PINDOWN_EXPORT void* memalign(size_t alignment, size_t bytes) {
+  if (!is_slow(bytes)) return next_memalign(alignment, bytes);
+  ALLOCATE(next_memalign(alignment, bytes), bytes, alignment, false);
+}
+
+PINDOWN_EXPORT void* aligned_alloc(size_t alignment, size_t bytes) {
+  if (!is_slow(bytes)) return next_aligned_alloc(alignment, bytes);
+  ALLOCATE(next_aligned_alloc(alignment, bytes), bytes, alignment, false);
+}
+
+PINDOWN_EXPORT int posix_memalign(void** result, size_t alignment, size_t bytes) {
+  if (!is_slow(bytes)) return next_posix_memalign(result, alignment, bytes);
+  if (!know_next_functions()) return ENOMEM;
+  if (running() == NULL || alignment < sizeof(void*)) return next_posix_memalign(result, alignment, bytes);
+  void* block = take(bytes, alignment, false);
+  if (block != NULL) {
+    *result = block;
+    return 0;
+  }
+  const int status = next_posix_memalign(result, alignment, bytes);
+  return status == ENOMEM && give_back() ? next_posix_memalign(result, alignment, bytes) : status;
+}
+
+__attribute__((noinline)) static void* slow_realloc(void* block, size_t bytes) {
+  if (!know_next_functions()) return NULL;
+  if (running() == NULL) return next_realloc(block, bytes);
+  if (block == NULL) return slow_malloc(bytes);
+  recycler->before_resize(block, bytes);
+  void* resized = next_realloc(block, bytes);
+  return resized == NULL && bytes != 0 && give_back() ? next_realloc(block, bytes) : resized;
+}
+
+PINDOWN_EXPORT void* realloc(void* block, size_t bytes) {
+  return is_slow(bytes) || is_slow_block(block) ? slow_realloc(block, bytes) : next_realloc(block, bytes);
+}
+
+__attribute__((noinline)) static void slow_free(void* block) {
+  if (know_next_functions() && (running() == NULL || !recycler->park(block))) next_free(block);
+}
+
+PINDOWN_EXPORT void free(void* block) {
+  if (block == NULL) return;
+  is_slow_block(block) ? slow_free(block) : next_free(block);
+}
+
+PINDOWN_EXPORT int malloc_trim(size_t padding) {
+  know_next_functions();
+  const bool gave = give_back();
+  return next_malloc_trim(padding) != 0 || gave;
+}
+
+void pindown_stop_recycling(const char* why) {
+  know_next_functions();
+  objection = why;
+  __atomic_store_n(&slow_from, never, __ATOMIC_RELEASE);
+  give_back();
+}
+
+/* Any call that maps could then fail for a parked block's sake, and most cannot be tried again. */
+static const char limited[] = "the process's address space is limited";
+
+static bool has_a_limit(void) {
+  struct rlimit addresses = {0, 0};
+  struct rlimit data = {0, 0};
+  getrlimit(RLIMIT_AS, &addresses);
+  getrlimit(RLIMIT_DATA, &data);
+  return addresses.rlim_cur != RLIM_INFINITY || data.rlim_cur != RLIM_INFINITY;
+}
+
+static int after_new_limit(int status) {
+  if (status == 0 && running() != NULL && has_a_limit()) pindown_stop_recycling(limited);
+  return status;
+}
+
+#define DEFINE_LIMIT_CALLS(bits)                                                                       \
+  PINDOWN_EXPORT int setrlimit##bits(__rlimit_resource_t resource, const struct rlimit##bits* limit) { \
+    know_next_functions();                                                                             \
+    return after_new_limit(next_setrlimit##bits(resource, limit));                                     \
+  }                                                                                                    \
+  PINDOWN_EXPORT int prlimit##bits(pid_t process, __rlimit_resource_t resource,                        \
+                                   const struct rlimit##bits* limit, struct rlimit##bits* before) {    \
+    know_next_functions();                                                                             \
+    return after_new_limit(next_prlimit##bits(process, resource, limit, before));                      \
+  }
+DEFINE_LIMIT_CALLS()
+DEFINE_LIMIT_CALLS(64)
+
+static bool never_overcommits(void) {
+  char mode = 0;
+  const int file = open("/proc/sys/vm/overcommit_memory", O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  const bool never_does = read(file, &mode, 1) == 1 && mode == '2';
+  close(file);
+  return never_does;
+}
+
+static bool has_in(const char* variable, const char* text) {
+  const char* value = getenv(variable);
+  return value != NULL && strstr(value, text) != NULL;
+}
+
+static const char* why_step_aside(void) {
+  if (objection != NULL) return objection;
+  if (is_switched_on("PINDOWN_DISABLE")) return "PINDOWN_DISABLE is set";
+  if (is_switched_off("PINDOWN_RECYCLE")) return "PINDOWN_RECYCLE is off";
+  if (has_in("LD_PRELOAD", "vgpreload_")) return "the program runs under Valgrind";
+  if (has_in("MALLOC_CHECK_", "") || has_in("MALLOC_PERTURB_", "") || has_in("MALLOC_TRACE", "") ||
+      has_in("GLIBC_TUNABLES", "malloc.check") || has_in("GLIBC_TUNABLES", "malloc.perturb") ||
+      has_in("GLIBC_TUNABLES", "mem.tagging"))
+    return "glibc checks the heap";
+  if (user_wants_fork_init()) return PINDOWN_FORK_INIT_STANDS;
+  return has_a_limit() || never_overcommits() ? limited : NULL;
+}
+
+const char* pindown_preload_attach_1(const struct pindown_recycler* calls) {
+  know_next_functions();
+  if (running() != NULL) return recycler == calls ? NULL : "another copy of the library does it";
+  const char* why = why_step_aside();
+  if (why != NULL) return why;
+  recycler = calls;
+  __atomic_store_n(&slow_from, PINDOWN_LARGE_BLOCK, __ATOMIC_RELEASE);
+  return NULL;
+}

@@ -1,0 +1,139 @@
+#include "plugin/job/verbs_cache.hpp"
+
+#include <pindown/verbs.h>
+#include <pthread.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "base/verbs_library.hpp"
+#include "plugin/job/imports.hpp"
+#include "plugin/job/job.hpp"
+
+namespace pindown::job::verbs_cache {
+namespace {
+
+// What the caller gets: the region's keys, with the address and length that it asked for.
+struct Held : ibv_mr {
+  static constexpr uint32_t kMark =
+      UINT32_MAX - 7;  // in place of the kernel's handle, which is a small number
+  pindown_cache* cache;
+  pindown_region* region;
+  unsigned access;
+};
+
+const detail::VerbsLibrary& verbs() noexcept { return *detail::VerbsLibrary::if_loaded(); }
+
+std::mutex caches_mutex;
+auto& caches = *new std::map<ibv_pd*, pindown_cache*>;  // null for a domain whose cache could not be made
+
+pindown_cache* cache_of(ibv_pd* pd, bool makes_one = true) noexcept try {
+  const std::lock_guard locked(caches_mutex);
+  if (!makes_one && !caches.contains(pd)) return nullptr;
+  const auto [found, is_new] = caches.try_emplace(pd);
+  pindown_backend backend{};
+  backend.struct_size = sizeof(backend);
+  if (is_new && pindown_verbs_backend(pd, &backend) == 0) {
+    backend.why_not_keep_region = [](void*, const pindown_pin_request*, void*) -> const char* {
+      return job::watch_costs(), nullptr;
+    };
+    found->second = job::create_cache(backend);
+  }
+  return found->second;
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+pindown_cache* take_cache_if(auto is_wanted) noexcept {
+  const std::lock_guard locked(caches_mutex);
+  const auto found = std::ranges::find_if(
+      caches, [&](const auto& one) { return one.second != nullptr && is_wanted(one.first); });
+  return found != caches.end() ? caches.extract(found).mapped() : nullptr;
+}
+
+bool acquire(Held& held, ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access) noexcept {
+  pindown_cache* const cache = cache_of(pd);
+  pindown_region* region = nullptr;
+  if (pindown_acquire_iova(cache, address, length, iova, access, &region) != 0) return false;
+  held = {*static_cast<ibv_mr*>(pindown_region_handle(region)), cache, region, access};
+  held.addr = address;
+  held.length = length;
+  held.handle = Held::kMark;
+  return true;
+}
+
+ibv_mr* register_in_place(ibv_pd* pd, void* address, size_t length, unsigned access) noexcept {
+  return register_at(pd, address, length, reinterpret_cast<uintptr_t>(address), access);
+}
+
+const int fork_handler = pthread_atfork(nullptr, nullptr, [] { new (&caches_mutex) std::mutex; });
+
+}  // namespace
+
+// What the cache cannot serve goes to verbs as it came, so that errors are verbs' own. A driver that binds a
+// window reads its own part of the structure.
+ibv_mr* register_at(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access) noexcept {
+  std::unique_ptr<Held> held((access & IBV_ACCESS_MW_BIND) == 0 ? new (std::nothrow) Held{} : nullptr);
+  if (held && acquire(*held, pd, address, length, iova, access)) return held.release();
+  return verbs().reg_mr_iova2(pd, address, length, iova, access);
+}
+
+bool is_ours(const ibv_mr* mr) noexcept { return mr->handle == Held::kMark; }
+
+int register_again(ibv_mr* mr, int flags, ibv_pd* pd, void* address, size_t length,
+                   unsigned access) noexcept {
+  Held& held = *static_cast<Held*>(mr);
+  const Held old = held;
+  uint64_t iova = reinterpret_cast<uintptr_t>(address);
+  if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) == 0) {
+    address = old.addr;
+    length = old.length;
+    iova = pindown_region_iova(old.region) +
+           (static_cast<char*>(address) - static_cast<char*>(pindown_region_addr(old.region)));
+  }
+  if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = old.pd;
+  if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0) access = old.access;
+  if ((flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) != 0 || !acquire(held, pd, address, length, iova, access)) {
+    errno = EINVAL;
+    return IBV_REREG_MR_ERR_INPUT;  // which says that the old registration stands
+  }
+  pindown_release(old.cache, old.region);
+  return 0;
+}
+
+int deregister(ibv_mr* mr) noexcept {
+  if (!is_ours(mr)) return verbs().dereg_mr(mr);
+  const std::unique_ptr<Held> held(static_cast<Held*>(mr));
+  pindown_release(held->cache, held->region);
+  return 0;
+}
+
+// If the program still has a registration there, verbs refuses, and the cache must last.
+int free_domain(ibv_pd* pd) noexcept {
+  pindown_cache* const cache = cache_of(pd, false);
+  pindown_stats stats{};
+  stats.struct_size = sizeof(stats);
+  if (cache != nullptr && pindown_flush_all(cache) == 0 && pindown_cache_stats(cache, &stats) == 0 &&
+      stats.regions == 0)
+    job::destroy_cache(take_cache_if([&](const ibv_pd* other) { return other == pd; }));
+  return verbs().dealloc_pd(pd);
+}
+
+void end_caches_of(const ibv_context* device) noexcept {
+  while (pindown_cache* cache = take_cache_if([&](const ibv_pd* pd) { return pd->context == device; }))
+    job::destroy_cache(cache);
+}
+
+// Deregistration is redirected first, so that a partial failure is safe.
+bool put_beneath(const void* address_in_library) noexcept {
+  if (detail::VerbsLibrary::if_loaded() == nullptr) return false;
+  const auto redirect = [&](const char* name, auto* ours) {
+    return job::redirect_import(address_in_library, name, reinterpret_cast<void*>(ours));
+  };
+  if (!redirect("ibv_dereg_mr", deregister) || !redirect("ibv_dealloc_pd", free_domain)) return false;
+  const bool in_place = redirect("ibv_reg_mr", register_in_place);
+  return redirect("ibv_reg_mr_iova2", register_at) || in_place;
+}
+
+}  // namespace pindown::job::verbs_cache

@@ -1,0 +1,33 @@
+/* How the preloaded library's malloc and free reach the recycler. The program may bring a libpindown of
+ * another release, so a change here needs a new number in the function's name. */
+#ifndef PINDOWN_RECYCLE_ALLOCATOR_H
+#define PINDOWN_RECYCLE_ALLOCATOR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The recycler hears only of blocks of at least this size. glibc seldom gives smaller ones to the kernel. */
+#define PINDOWN_LARGE_BLOCK ((size_t)64 << 10)
+
+struct pindown_recycler {
+  /* Null if glibc must allocate. */
+  void* (*take)(size_t bytes, size_t alignment, bool zeroed);
+  /* False if glibc must free it. */
+  bool (*park)(void* block);
+  void (*before_resize)(void* block, size_t bytes);
+  /* Frees every parked block. Returns whether there was one. */
+  bool (*give_back)(void);
+};
+
+/* The preloaded library defines it. Returns null, or why the recycler must step aside. */
+__attribute__((visibility("default"))) const char* pindown_preload_attach_1(
+    const struct pindown_recycler* recycler);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

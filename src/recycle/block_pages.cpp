@@ -1,0 +1,66 @@
+#include "recycle/block_pages.hpp"
+
+#include <sys/mman.h>
+
+#include <span>
+
+#include "notify/maps/mappings.hpp"
+
+namespace pindown::detail {
+namespace {
+
+constexpr size_t kSamples = 8;
+
+// Evenly spread, and short of the ends.
+std::array<uintptr_t, kSamples> sample_of(Range block) {
+  std::array<uintptr_t, kSamples> addresses{};
+  for (size_t i = 0; i < kSamples; ++i)
+    addresses[i] = (block.begin + block.size() / (2 * kSamples) * (2 * i + 1)) & -sizeof(uint64_t);
+  return addresses;
+}
+
+const bool has_several_nodes = [] {
+  std::array<char, 2> start{'0', '\n'};
+  open_to_read("/sys/devices/system/node/online").read(start.data(), start.size());
+  return start[1] != '\n';
+}();
+
+}  // namespace
+
+bool is_plain_memory(Range block) noexcept {
+  constexpr int kPlain = PROT_READ | PROT_WRITE;
+  Mappings mappings;
+  for (Range left = pages_of(block.begin, block.size()); !left.empty();) {
+    const std::optional<Mapping> mapping = mappings.covering(left);
+    if (!mapping || mapping->backing != Backing::anonymous ||
+        mapping->protection.value_or(kPlain) != kPlain || !is_accessible(*mapping, left.begin))
+      return false;
+    left.begin = mapping->range.end;
+  }
+  return true;
+}
+
+bool is_sparse(Range block) noexcept {
+  const auto has_only_zeros = [&](uintptr_t address) {
+    const size_t words = std::min(page_size(), block.end - address) / sizeof(uint64_t);
+    return std::ranges::all_of(std::span(reinterpret_cast<const uint64_t*>(address), words),
+                               [](uint64_t word) { return word == 0; });
+  };
+  return static_cast<size_t>(std::ranges::count_if(sample_of(block), has_only_zeros)) > kSamples * 3 / 4;
+}
+
+int current_node() noexcept {
+  unsigned node = 0;
+  if (has_several_nodes) raw_syscall(SYS_getcpu, nullptr, &node, nullptr);
+  return static_cast<int>(node);
+}
+
+// A container may forbid the question. The freeing thread's node is then the best guess.
+bool lies_on_node(Range block, int node) noexcept {
+  if (!has_several_nodes) return true;
+  std::array<int, kSamples> nodes{};
+  return raw_syscall(SYS_move_pages, 0, kSamples, sample_of(block).data(), nullptr, nodes.data(), 0) != 0 ||
+         std::ranges::all_of(nodes, [&](int found) { return found == node || found < 0; });
+}
+
+}  // namespace pindown::detail

@@ -1,0 +1,197 @@
+#include "recycle/recycler.hpp"
+
+#include <linux/futex.h>
+
+#include <mutex>
+
+#include "recycle/block_pages.hpp"
+#include "recycle/glibc_block.hpp"
+#include "recycle/registered_marks.hpp"
+
+namespace pindown::detail {
+namespace {
+
+constexpr Milliseconds kShortestNap{5};
+constexpr Milliseconds kLongestNap{250};
+
+Milliseconds now() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  return Milliseconds(time.tv_sec * 1000 + time.tv_nsec / 1'000'000);
+}
+
+Milliseconds time_to_fill(size_t bytes, size_t bytes_a_millisecond) {
+  return std::clamp(Milliseconds(bytes / bytes_a_millisecond), kShortestNap, kLongestNap);
+}
+
+}  // namespace
+
+// Threads that collide go to their own arenas for a while, so that our one lock never holds them up.
+bool Recycler::try_lock() noexcept {
+  static constinit thread_local uint8_t calls_to_skip [[gnu::tls_model("initial-exec")]] = 0;
+  if (calls_to_skip != 0) {
+    --calls_to_skip;
+    return false;
+  }
+  if (lock_.try_lock_briefly()) return true;
+  calls_to_skip = 16;
+  return false;
+}
+
+void* Recycler::take(size_t bytes, size_t alignment, bool zeroed) noexcept {
+  churn_.note_allocation(bytes, now());
+  const int node = current_node();
+  if (!try_lock()) return nullptr;
+  std::unique_lock locked(lock_, std::adopt_lock);
+  if (blocks_.parked_bytes() == 0) return nullptr;
+  const std::optional<Block> block = blocks_.lend(bytes, alignment, node, slack());
+  if (block) recycled_ = recycled_ + 1;
+  locked.unlock();
+
+  if (block && !zeroed) return block->bytes.pointer();
+  if (block && !is_sparse(block->bytes)) return std::memset(block->bytes.pointer(), 0, bytes);
+  if (block) {  // the kernel's zeros cost nothing until they are touched
+    locked.lock();
+    blocks_.end_loan(block->bytes.pointer());
+    recycled_ = recycled_ - 1;
+    locked.unlock();
+    release(*block);
+  }
+  if (counts_towards_a_look(bytes)) keep_within_peak(bytes);
+  return nullptr;
+}
+
+bool Recycler::park(void* address) noexcept {
+  Block block{bytes_of_block(address)};
+  block.parked_at = now();
+  block.is_registered = registered_marks.remove(block.bytes);
+  // glibc reuses the rest of its heap well, and better without us.
+  const bool would_be_refaulted = churn_.note_free(block.bytes.size(), block.parked_at) &&
+                                  (has_own_mapping(block.bytes) || is_at_top_of_heap(block.bytes));
+  if (!try_lock()) return false;
+  std::unique_lock locked(lock_, std::adopt_lock);
+  if (const std::optional<Block> freed_twice = blocks_.unpark(address)) {
+    locked.unlock();
+    release(*freed_twice);  // so that glibc finds the program's mistake
+    return false;
+  }
+  const std::optional<Block> lent = blocks_.end_loan(address);
+  const bool was_lent = lent && lent->bytes == block.bytes;
+  block.is_registered = block.is_registered || (was_lent && lent->is_registered);
+  if (block.parked_at < Milliseconds(crowded_until_) || !(block.is_registered || would_be_refaulted))
+    return false;
+
+  if (was_lent) block.node = lent->node;
+  // A program that repeats itself must already leave a smaller block as it found it.
+  if (!was_lent || block.bytes.size() > kReusedByGlibc) {
+    locked.unlock();
+    if (!was_lent) block.node = current_node();
+    if (!lies_on_node(block.bytes, block.node) ||
+        (has_own_mapping(block.bytes) && !is_plain_memory(block.bytes)))
+      return false;
+    if (counts_towards_a_look(block.bytes.size()) || peak_ == 0) note_peak();
+    if (!try_lock()) return false;
+    locked = std::unique_lock(lock_, std::adopt_lock);
+  }
+  const std::optional<Block> oldest = blocks_.park(block);
+  most_parked_ = std::max(most_parked_, blocks_.parked_bytes());
+  const bool wakes = most_parked_ > wake_above_;
+  if (wakes) wake_above_ = SIZE_MAX;
+  locked.unlock();
+  if (oldest) release(*oldest);
+  if (wakes) wake();
+  return true;
+}
+
+void Recycler::before_resize(void* address, size_t bytes) noexcept {
+  if (!try_lock()) return;
+  blocks_.end_loan(address);
+  const bool any_parked = blocks_.parked_bytes() != 0;
+  lock_.unlock();
+  const size_t growth = bytes - std::min(bytes, malloc_usable_size(address));
+  if (any_parked && counts_towards_a_look(growth)) keep_within_peak(growth);
+}
+
+bool Recycler::give_back() noexcept { return release(SIZE_MAX) != 0; }
+
+// Threads may lose each other's counts, for which our own thread makes up.
+bool Recycler::counts_towards_a_look(size_t bytes) noexcept {
+  const bool due = bytes >= slack() / 4 - std::min<size_t>(bytes_since_look_, slack() / 4);
+  bytes_since_look_ = due ? 0 : bytes_since_look_ + bytes;
+  return due;
+}
+
+void Recycler::note_peak() noexcept {
+  const size_t resident = gauge_.resident_bytes();
+  if (!try_lock()) return;
+  const size_t ours = std::max<size_t>(blocks_.parked_bytes(), excess_) + blocks_.wasted_bytes();
+  peak_ = std::max<size_t>(peak_, resident - std::min(resident, ours));
+  lock_.unlock();
+}
+
+// Returns how much more may come. Past the slack every block goes, since even a small one can keep glibc from
+// joining the holes of its heap.
+size_t Recycler::keep_within_peak(size_t coming) noexcept {
+  const size_t peak = peak_;
+  const size_t allowed = peak + slack();
+  const size_t resident = gauge_.resident_bytes();
+  const size_t expected = resident + std::min(coming, allowed);
+  if (resident == 0 || expected > allowed) {
+    give_back();
+    return 0;
+  }
+  if (coming != 0 && expected > peak + excess_) excess_ = expected - peak;
+  return allowed - expected;
+}
+
+size_t Recycler::release(size_t bytes, Milliseconds before) noexcept {
+  size_t released = 0;
+  while (released < bytes && lock_.try_lock_for(Milliseconds(100))) {
+    const std::optional<Block> block = blocks_.unpark_oldest(before);
+    lock_.unlock();
+    if (!block) break;
+    release(*block);
+    released += block->bytes.size();
+  }
+  return released;
+}
+
+void Recycler::release(const Block& block) noexcept {
+  __libc_free(block.bytes.pointer());
+  if (block.is_registered) unpins_are_due_ = true;
+}
+
+void Recycler::wake() noexcept {
+  ++wakes_;
+  raw_syscall(SYS_futex, &wakes_, FUTEX_WAKE_PRIVATE, 1);
+}
+
+// Memory also grows with no call of malloc, as the program or its neighbours touch what they have. So this
+// looks again before they could have filled the room, and sleeps for good once nothing is parked.
+void Recycler::watch() noexcept {
+  constexpr size_t kOwnPace = size_t{2} << 20;  // in bytes a millisecond
+  constexpr size_t kNodesPace = size_t{32} << 20;
+  for (Milliseconds next_look_around{};;) {
+    const uint32_t wakes = wakes_;
+    if (now() >= next_look_around) {
+      const size_t room = gauge_.room();
+      next_look_around = now() + time_to_fill(room, kNodesPace);
+      if (room == 0) crowded_until_ = now() + kIdleTime;
+    }
+    release(SIZE_MAX, now() < Milliseconds(crowded_until_) ? Milliseconds::max() : now() - kIdleTime);
+    const size_t room = keep_within_peak(0);
+    if (unpins_are_due_.exchange(false)) unpin_freed_();
+
+    std::unique_lock locked(lock_);
+    const size_t parked = std::exchange(most_parked_, blocks_.parked_bytes());
+    const bool matters = parked > slack() / 2;
+    wake_above_ = parked == 0 ? 0 : matters ? SIZE_MAX : slack() / 2;
+    locked.unlock();
+    const Milliseconds own = time_to_fill(std::max(room, slack() / 2), kOwnPace);
+    const Milliseconds nap = matters ? std::clamp(next_look_around - now(), kShortestNap, own) : kLongestNap;
+    const timespec timeout{0, std::chrono::nanoseconds(nap).count()};
+    raw_syscall(SYS_futex, &wakes_, FUTEX_WAIT_PRIVATE, wakes, parked != 0 ? &timeout : nullptr);
+  }
+}
+
+}  // namespace pindown::detail

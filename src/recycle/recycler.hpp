@@ -1,0 +1,65 @@
+// Keeps large blocks that the program frees, with their pages and registrations, for its next allocations.
+// docs/recycling.md has the rules.
+#pragma once
+
+#include "base/exit_watch.hpp"
+#include "base/spin_lock.hpp"
+#include "base/thread.hpp"
+#include "recycle/memory_gauge.hpp"
+#include "recycle/parked_blocks.hpp"
+
+namespace pindown::detail {
+
+// Thread-safe, and never destroyed. A parked block is still allocated as far as glibc knows, so any call may
+// go past us. One that cannot get the lock at once does.
+class Recycler {
+ public:
+  // Our thread calls `unpin_freed` after registered blocks have gone back to glibc. Throws.
+  explicit Recycler(void (*unpin_freed)()) : unpin_freed_(unpin_freed) {}
+
+  // These are pindown_recycler's.
+  void* take(size_t bytes, size_t alignment, bool zeroed) noexcept;
+  bool park(void* address) noexcept;
+  void before_resize(void* address, size_t bytes) noexcept;
+  bool give_back() noexcept;
+
+  // The allocations that parked blocks have served.
+  [[nodiscard]] uint64_t recycled() const noexcept { return recycled_; }
+  // For a forked child.
+  void close_descriptors() noexcept { gauge_.close(); }
+
+ private:
+  // How far past `peak_` the process may go.
+  [[nodiscard]] size_t slack() const noexcept { return std::max(peak_ / 16, size_t{3} << 20); }
+  bool try_lock() noexcept;
+  // Whether so many bytes have come and gone that a look at the gauge is due.
+  bool counts_towards_a_look(size_t bytes) noexcept;
+  void note_peak() noexcept;
+  size_t keep_within_peak(size_t coming) noexcept;
+  // Frees the oldest blocks, up to so many bytes, if they were parked before that time. Returns their bytes.
+  size_t release(size_t bytes, Milliseconds before = Milliseconds::max()) noexcept;
+  void release(const Block& block) noexcept;
+  void wake() noexcept;
+  [[noreturn]] void watch() noexcept;
+
+  void (*const unpin_freed_)();
+  MemoryGauge gauge_;
+  Churn churn_;
+  Relaxed<size_t> peak_;    // the most that the process would have had resident without us, or less
+  Relaxed<size_t> excess_;  // how far past it we have let the heap grow; its holes may stay
+  Relaxed<size_t> bytes_since_look_;
+  Relaxed<Milliseconds> crowded_until_;
+  std::atomic<bool> unpins_are_due_ = false;
+  std::atomic<uint32_t> wakes_ = 0;  // a futex
+
+  SpinLock lock_;  // never held around a system call
+  ParkedBlocks blocks_;
+  Relaxed<uint64_t> recycled_;
+  size_t most_parked_ = 0;  // since our thread last looked
+  size_t wake_above_ = 0;   // of parked bytes
+
+  ExitWatch exit_watch_;
+  Thread thread_{kRecycleThread, Thread::Stack::usual, [this] { watch(); }};
+};
+
+}  // namespace pindown::detail
