@@ -63,7 +63,7 @@ GROUPS: dict[str, tuple[str, list[Peer], float]] = {
                             Peer("UCX 1.22, no trimming", "ucx_conda", whole_jobs.NO_TRIMMING)], 1)
        for name in ("temporaries/256/0", "temporaries/4096/0", "temporaries/4096/25", "temporaries/4096/75",
                     "temporaries/65536/0", "temporaries/65536/25")},
-    "malloc": ("^small_alloc", [Peer("pindown", "pindown", prefix=PLUGINS), NO_CACHE], 2),
+    "malloc": ("^small_alloc", [Peer("pindown", "pindown", prefix=PLUGINS), Peer("glibc alone", "pindown")], 2),
     # These differ by less than a noisy machine does, so they need many rounds.
     "ucp": ("^ucp", [Peer("UCX 1.22", "ucp", NEW_UCX),
                      Peer("1.22, no cache", "ucp", {**NEW_UCX, "UCX_RCACHE_ENABLE": "n"}),

@@ -102,7 +102,7 @@ void temporaries(benchmark::State& state) {
   }
 }
 BENCHMARK(temporaries)->UseRealTime()->Args({256, 0})->Iterations(4000);
-BENCHMARK(temporaries)->UseRealTime()->Args({4096, 0})->Args({4096, 25})->Args({4096, 75})->Iterations(200);
+BENCHMARK(temporaries)->UseRealTime()->Args({4096, 0})->Args({4096, 25})->Args({4096, 75})->Iterations(2000);
 BENCHMARK(temporaries)->UseRealTime()->Args({65536, 0})->Args({65536, 25})->Iterations(24);
 
 // One allocation of this many bytes and its release, in a process that has a cache.

@@ -8,6 +8,7 @@ include(GoogleTest)
 
 # Tests need no speed, and compile in half the time.
 add_compile_options(-O0)
+add_link_options(-fno-lto)
 if(PINDOWN_SANITIZE)
   add_compile_definitions(SANITIZED=true)
 else()

@@ -51,6 +51,9 @@ inline Range pages_of(const void* address, size_t length) noexcept {
   return pages_of(reinterpret_cast<uintptr_t>(address), length);
 }
 
+// A hash whose high bits depend on all of the address.
+inline uint64_t spread(uint64_t address) noexcept { return address * 0x9e37'79b9'7f4a'7c15; }
+
 // As pages_of, for a caller's arguments: throws an Error that says what is wrong with them.
 Range checked_pages(const void* address, size_t length);
 // Throws unless a device can have these bytes at this address.

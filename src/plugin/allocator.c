@@ -80,62 +80,56 @@ static const struct pindown_recycler* running(void) {
   return threshold() == PINDOWN_LARGE_BLOCK ? recycler : NULL;
 }
 
-static void* take(size_t bytes, size_t alignment, bool zeroed) {
-  const struct pindown_recycler* calls = running();
+/* Null if the next allocator must be asked. */
+static void* allocate(size_t bytes, size_t alignment, bool zeroed) {
   const bool is_power_of_two = alignment != 0 && (alignment & (alignment - 1)) == 0;
-  return calls != NULL && is_power_of_two ? calls->take(bytes, alignment, zeroed) : NULL;
+  return running() != NULL && is_power_of_two ? recycler->allocate(bytes, alignment, zeroed) : NULL;
 }
 
 static bool give_back(void) { return recycler != NULL && recycler->give_back(); }
 
-/* The slow path of a call that returns a block. */
-#define ALLOCATE(call, bytes, alignment, zeroed) \
-  if (!know_next_functions()) return NULL;       \
-  if (running() == NULL) return call;            \
-  void* block = take(bytes, alignment, zeroed);  \
-  if (block == NULL) block = call;               \
-  return block == NULL && give_back() ? call : block
+/* The fast paths have no frame, so each slow one is a function of its own. */
+#define SLOW __attribute__((noinline)) static
 
-__attribute__((noinline)) static void* slow_malloc(size_t bytes) {
-  ALLOCATE(next_malloc(bytes), bytes, 1, false);
+SLOW void* slow_malloc(size_t bytes) {
+  if (!know_next_functions()) return NULL;
+  void* block = allocate(bytes, 1, false);
+  return block != NULL ? block : next_malloc(bytes);
 }
 
 PINDOWN_EXPORT void* malloc(size_t bytes) { return is_slow(bytes) ? slow_malloc(bytes) : next_malloc(bytes); }
 
-__attribute__((noinline)) static void* slow_calloc(size_t bytes) {
-  ALLOCATE(next_calloc(1, bytes), bytes, 1, true);
+SLOW void* slow_calloc(size_t bytes) {
+  if (!know_next_functions()) return NULL;
+  void* block = allocate(bytes, 1, true);
+  return block != NULL ? block : next_calloc(1, bytes);
 }
 
 PINDOWN_EXPORT void* calloc(size_t count, size_t size) {
   size_t bytes = 0;
-  return !__builtin_mul_overflow(count, size, &bytes) && is_slow(bytes) ? slow_calloc(bytes)
-                                                                        : next_calloc(count, size);
+  if (__builtin_mul_overflow(count, size, &bytes)) bytes = SIZE_MAX;
+  return is_slow(bytes) ? slow_calloc(bytes) : next_calloc(count, size);
 }
 
 PINDOWN_EXPORT void* memalign(size_t alignment, size_t bytes) {
-  if (!is_slow(bytes)) return next_memalign(alignment, bytes);
-  ALLOCATE(next_memalign(alignment, bytes), bytes, alignment, false);
+  void* block = is_slow(bytes) && know_next_functions() ? allocate(bytes, alignment, false) : NULL;
+  return block != NULL ? block : next_memalign(alignment, bytes);
 }
 
 PINDOWN_EXPORT void* aligned_alloc(size_t alignment, size_t bytes) {
-  if (!is_slow(bytes)) return next_aligned_alloc(alignment, bytes);
-  ALLOCATE(next_aligned_alloc(alignment, bytes), bytes, alignment, false);
+  void* block = is_slow(bytes) && know_next_functions() ? allocate(bytes, alignment, false) : NULL;
+  return block != NULL ? block : next_aligned_alloc(alignment, bytes);
 }
 
 PINDOWN_EXPORT int posix_memalign(void** result, size_t alignment, size_t bytes) {
-  if (!is_slow(bytes)) return next_posix_memalign(result, alignment, bytes);
-  if (!know_next_functions()) return ENOMEM;
-  if (running() == NULL || alignment < sizeof(void*)) return next_posix_memalign(result, alignment, bytes);
-  void* block = take(bytes, alignment, false);
-  if (block != NULL) {
-    *result = block;
-    return 0;
-  }
-  const int status = next_posix_memalign(result, alignment, bytes);
-  return status == ENOMEM && give_back() ? next_posix_memalign(result, alignment, bytes) : status;
+  const bool is_ours = is_slow(bytes) && know_next_functions() && alignment >= sizeof(void*);
+  void* block = is_ours ? allocate(bytes, alignment, false) : NULL;
+  if (block == NULL) return next_posix_memalign(result, alignment, bytes);
+  *result = block;
+  return 0;
 }
 
-__attribute__((noinline)) static void* slow_realloc(void* block, size_t bytes) {
+SLOW void* slow_realloc(void* block, size_t bytes) {
   if (!know_next_functions()) return NULL;
   if (running() == NULL) return next_realloc(block, bytes);
   if (block == NULL) return slow_malloc(bytes);
@@ -148,7 +142,7 @@ PINDOWN_EXPORT void* realloc(void* block, size_t bytes) {
   return is_slow(bytes) || is_slow_block(block) ? slow_realloc(block, bytes) : next_realloc(block, bytes);
 }
 
-__attribute__((noinline)) static void slow_free(void* block) {
+SLOW void slow_free(void* block) {
   if (know_next_functions() && (running() == NULL || !recycler->park(block))) next_free(block);
 }
 

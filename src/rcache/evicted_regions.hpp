@@ -35,8 +35,7 @@ class EvictedRegions {
   };
 
   static uint64_t hash_of(const Region& region) noexcept {
-    constexpr uint64_t kGoldenRatio = 0x9e37'79b9'7f4a'7c15;
-    return (region.begin + region.iova_offset * kGoldenRatio) / page_size() * kGoldenRatio;
+    return spread((region.begin + spread(region.iova_offset)) / page_size());
   }
   static uint32_t tag_of(const Region& region) noexcept { return static_cast<uint32_t>(hash_of(region)) | 1; }
   [[nodiscard]] Place& place_of(const Region& region) const noexcept {

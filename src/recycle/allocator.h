@@ -14,8 +14,8 @@ extern "C" {
 #define PINDOWN_LARGE_BLOCK ((size_t)64 << 10)
 
 struct pindown_recycler {
-  /* Null if glibc must allocate. */
-  void* (*take)(size_t bytes, size_t alignment, bool zeroed);
+  /* The alignment is a power of two. After a null, glibc has the last word. */
+  void* (*allocate)(size_t bytes, size_t alignment, bool zeroed);
   /* False if glibc must free it. */
   bool (*park)(void* block);
   void (*before_resize)(void* block, size_t bytes);

@@ -5,7 +5,12 @@
 
 #include "base/range.hpp"
 
-extern "C" void __libc_free(void* block);
+extern "C" {
+void* __libc_calloc(size_t count, size_t size);
+void* __libc_memalign(size_t alignment, size_t bytes);
+void* __libc_realloc(void* block, size_t bytes);
+void __libc_free(void* block);
+}
 
 namespace pindown::detail {
 

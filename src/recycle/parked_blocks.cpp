@@ -5,6 +5,10 @@ namespace {
 
 const void* address_of(const Block& block) { return block.bytes.pointer(); }
 
+bool suits(const Block& block, const Wanted& wanted) {
+  return block.node == wanted.node && (block.bytes.begin & (wanted.alignment - 1)) == 0;
+}
+
 }  // namespace
 
 std::optional<Block> ParkedBlocks::park(const Block& block) noexcept {
@@ -15,15 +19,15 @@ std::optional<Block> ParkedBlocks::park(const Block& block) noexcept {
 }
 
 // Among equals the latest wins, as its lines are likeliest to be in the processor's cache.
-std::optional<Block> ParkedBlocks::lend(size_t bytes, size_t alignment, int node,
-                                        size_t most_waste) noexcept {
+std::optional<Block> ParkedBlocks::lend(const Wanted& wanted, size_t most_waste) noexcept {
+  const size_t bytes = wanted.bytes;
   // Rounding to pages wastes as much without us.
   const auto waste_of = [&](const Block& block) {
     return (block.bytes.size() - bytes) / page_size() * page_size();
   };
   auto best = parked_.end();
   for (auto block = parked_.begin(); block != parked_.end(); ++block) {
-    if (block->bytes.size() >= bytes && block->node == node && (block->bytes.begin & (alignment - 1)) == 0 &&
+    if (block->bytes.size() >= bytes && suits(*block, wanted) &&
         (best == parked_.end() || block->bytes.size() <= best->bytes.size()))
       best = block;
   }
@@ -55,9 +59,20 @@ std::optional<Block> ParkedBlocks::unpark(const void* address) noexcept {
   return found != parked_.end() ? std::optional(unpark(found)) : std::nullopt;
 }
 
-std::optional<Block> ParkedBlocks::unpark_oldest(Milliseconds before) noexcept {
-  if (parked_.empty() || parked_.front().parked_at >= before) return std::nullopt;
-  return unpark(parked_.begin());
+std::optional<Block> ParkedBlocks::unpark_oldest(const Choice& is_chosen) noexcept {
+  const auto found = is_chosen ? std::ranges::find_if(parked_, std::cref(is_chosen)) : parked_.begin();
+  return found != parked_.end() ? std::optional(unpark(found)) : std::nullopt;
+}
+
+std::optional<Block> ParkedBlocks::unpark_nearest(const Wanted& wanted, size_t least) noexcept {
+  const auto distance = [&](const Block& block) {
+    const size_t size = block.bytes.size();
+    const bool may_serve =
+        size > least && block.node == wanted.node && wanted.alignment <= alignof(max_align_t);
+    return may_serve ? std::max(size, wanted.bytes) - std::min(size, wanted.bytes) : SIZE_MAX;
+  };
+  const auto found = std::ranges::min_element(parked_, {}, distance);
+  return found != parked_.end() && distance(*found) != SIZE_MAX ? std::optional(unpark(found)) : std::nullopt;
 }
 
 Block ParkedBlocks::unpark(Blocks::iterator block) noexcept {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <boost/container/static_vector.hpp>
+#include <functional>
 #include <optional>
 
 #include "base/range.hpp"
@@ -17,6 +18,15 @@ struct Block {
   size_t waste = 0;  // while it is lent, the bytes that were not asked for
 };
 
+struct Wanted {
+  size_t bytes;
+  size_t alignment;  // a power of two
+  int node;
+};
+
+// Empty for every block. It must be small enough that std::function does not allocate.
+using Choice = std::function<bool(const Block&)>;
+
 // Not thread-safe. It does not allocate, or touch a block.
 class ParkedBlocks {
  public:
@@ -25,12 +35,13 @@ class ParkedBlocks {
   // If there were too many, the oldest leaves, and the caller must free it.
   [[nodiscard]] std::optional<Block> park(const Block& block) noexcept;
   // The smallest that fits, unless it is far too large or would take all the waste past `most_waste`.
-  std::optional<Block> lend(size_t bytes, size_t alignment, int node, size_t most_waste) noexcept;
+  std::optional<Block> lend(const Wanted& wanted, size_t most_waste) noexcept;
   // For a block that the program frees or resizes. Empty unless it is known to have been lent.
   std::optional<Block> end_loan(const void* address) noexcept;
   std::optional<Block> unpark(const void* address) noexcept;
-  // Empty unless it was parked before that time.
-  std::optional<Block> unpark_oldest(Milliseconds before = Milliseconds::max()) noexcept;
+  std::optional<Block> unpark_oldest(const Choice& is_chosen = nullptr) noexcept;
+  // Of those that are larger than `least`, the one that is nearest in size, if realloc would keep it aligned.
+  std::optional<Block> unpark_nearest(const Wanted& wanted, size_t least) noexcept;
 
   [[nodiscard]] size_t parked_bytes() const noexcept { return parked_bytes_; }
   [[nodiscard]] size_t wasted_bytes() const noexcept { return wasted_bytes_; }

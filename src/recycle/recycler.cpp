@@ -24,6 +24,10 @@ Milliseconds time_to_fill(size_t bytes, size_t bytes_a_millisecond) {
   return std::clamp(Milliseconds(bytes / bytes_a_millisecond), kShortestNap, kLongestNap);
 }
 
+void* from_glibc(const Wanted& wanted, bool zeroed) {
+  return zeroed ? __libc_calloc(1, wanted.bytes) : __libc_memalign(wanted.alignment, wanted.bytes);
+}
+
 }  // namespace
 
 // Threads that collide go to their own arenas for a while, so that our one lock never holds them up.
@@ -38,27 +42,47 @@ bool Recycler::try_lock() noexcept {
   return false;
 }
 
-void* Recycler::take(size_t bytes, size_t alignment, bool zeroed) noexcept {
+void* Recycler::allocate(size_t bytes, size_t alignment, bool zeroed) noexcept {
   churn_.note_allocation(bytes, now());
-  const int node = current_node();
-  if (!try_lock()) return nullptr;
-  std::unique_lock locked(lock_, std::adopt_lock);
-  if (blocks_.parked_bytes() == 0) return nullptr;
-  const std::optional<Block> block = blocks_.lend(bytes, alignment, node, slack());
-  if (block) recycled_ = recycled_ + 1;
-  locked.unlock();
+  const Wanted wanted{bytes, alignment, current_node()};
+  if (!try_lock()) return from_glibc(wanted, zeroed);
+  const bool any_parked = blocks_.parked_bytes() != 0;
+  std::optional<Block> block = blocks_.lend(wanted, slack());
+  lock_.unlock();
+  if (!any_parked) return from_glibc(wanted, zeroed);
 
-  if (block && !zeroed) return block->bytes.pointer();
-  if (block && !is_sparse(block->bytes)) return std::memset(block->bytes.pointer(), 0, bytes);
-  if (block) {  // the kernel's zeros cost nothing until they are touched
-    locked.lock();
-    blocks_.end_loan(block->bytes.pointer());
-    recycled_ = recycled_ - 1;
-    locked.unlock();
-    release(*block);
+  const bool is_short_of_room = !block && counts_towards_a_look(bytes) && excess_with(bytes) != 0;
+  if (is_short_of_room && bytes > kReusedByGlibc && try_lock()) {
+    block = blocks_.unpark_nearest(wanted, kReusedByGlibc);
+    lock_.unlock();
   }
-  if (counts_towards_a_look(bytes)) keep_within_peak(bytes);
-  return nullptr;
+  // The kernel's zeros cost nothing until they are touched.
+  if (block && zeroed && is_sparse(block->bytes)) {
+    before_resize(block->bytes.pointer(), 0);
+    release(*std::exchange(block, std::nullopt));
+  }
+  if (is_short_of_room) release(excess_with(block ? bytes - std::min(bytes, block->bytes.size()) : bytes));
+  void* address = block ? block->bytes.pointer() : nullptr;
+  // To resize it ends its registrations, but keeps most of its pages.
+  if (block && is_short_of_room && (address = __libc_realloc(address, bytes)) == nullptr) release(*block);
+  if (address == nullptr) return allocate_beside_parked(wanted, zeroed);
+  recycled_.fetch_add(1, std::memory_order_relaxed);
+  return zeroed ? std::memset(address, 0, bytes) : address;
+}
+
+// The heap may grow only once glibc has had all of it, so that it is never larger than it would have been.
+void* Recycler::allocate_beside_parked(const Wanted& wanted, bool zeroed) noexcept {
+  const void* heap_end = sbrk(0);
+  void* address = from_glibc(wanted, zeroed);
+  const auto is_in_heap = [](const Block& block) { return !has_own_mapping(block.bytes); };
+  if (address == nullptr ? !give_back() : sbrk(0) == heap_end || release(SIZE_MAX, is_in_heap) == 0)
+    return address;
+  __libc_free(address);
+  if (try_lock()) {
+    heap_pause_.begin(now(), recycled_);
+    lock_.unlock();
+  }
+  return from_glibc(wanted, zeroed);
 }
 
 bool Recycler::park(void* address) noexcept {
@@ -80,6 +104,7 @@ bool Recycler::park(void* address) noexcept {
   block.is_registered = block.is_registered || (was_lent && lent->is_registered);
   if (block.parked_at < Milliseconds(crowded_until_) || !(block.is_registered || would_be_refaulted))
     return false;
+  if (!has_own_mapping(block.bytes) && heap_pause_.lasts(block.parked_at)) return false;
 
   if (was_lent) block.node = lent->node;
   // A program that repeats itself must already leave a smaller block as it found it.
@@ -109,7 +134,7 @@ void Recycler::before_resize(void* address, size_t bytes) noexcept {
   const bool any_parked = blocks_.parked_bytes() != 0;
   lock_.unlock();
   const size_t growth = bytes - std::min(bytes, malloc_usable_size(address));
-  if (any_parked && counts_towards_a_look(growth)) keep_within_peak(growth);
+  if (any_parked && counts_towards_a_look(growth)) release(excess_with(growth));
 }
 
 bool Recycler::give_back() noexcept { return release(SIZE_MAX) != 0; }
@@ -124,30 +149,22 @@ bool Recycler::counts_towards_a_look(size_t bytes) noexcept {
 void Recycler::note_peak() noexcept {
   const size_t resident = gauge_.resident_bytes();
   if (!try_lock()) return;
-  const size_t ours = std::max<size_t>(blocks_.parked_bytes(), excess_) + blocks_.wasted_bytes();
+  const size_t ours = blocks_.parked_bytes() + blocks_.wasted_bytes();
   peak_ = std::max<size_t>(peak_, resident - std::min(resident, ours));
   lock_.unlock();
 }
 
-// Returns how much more may come. Past the slack every block goes, since even a small one can keep glibc from
-// joining the holes of its heap.
-size_t Recycler::keep_within_peak(size_t coming) noexcept {
-  const size_t peak = peak_;
-  const size_t allowed = peak + slack();
+size_t Recycler::excess_with(size_t coming) noexcept {
+  const size_t allowed = peak_ + slack();
   const size_t resident = gauge_.resident_bytes();
-  const size_t expected = resident + std::min(coming, allowed);
-  if (resident == 0 || expected > allowed) {
-    give_back();
-    return 0;
-  }
-  if (coming != 0 && expected > peak + excess_) excess_ = expected - peak;
-  return allowed - expected;
+  const size_t expected = resident + std::min(coming, SIZE_MAX / 2);
+  return resident != 0 ? expected - std::min(expected, allowed) : SIZE_MAX;
 }
 
-size_t Recycler::release(size_t bytes, Milliseconds before) noexcept {
+size_t Recycler::release(size_t bytes, const Choice& is_chosen) noexcept {
   size_t released = 0;
   while (released < bytes && lock_.try_lock_for(Milliseconds(100))) {
-    const std::optional<Block> block = blocks_.unpark_oldest(before);
+    const std::optional<Block> block = blocks_.unpark_oldest(is_chosen);
     lock_.unlock();
     if (!block) break;
     release(*block);
@@ -178,8 +195,11 @@ void Recycler::watch() noexcept {
       next_look_around = now() + time_to_fill(room, kNodesPace);
       if (room == 0) crowded_until_ = now() + kIdleTime;
     }
-    release(SIZE_MAX, now() < Milliseconds(crowded_until_) ? Milliseconds::max() : now() - kIdleTime);
-    const size_t room = keep_within_peak(0);
+    release(SIZE_MAX, [&, time = now()](const Block& block) {
+      return time < Milliseconds(crowded_until_) || time - block.parked_at > kIdleTime;
+    });
+    while (release(excess_with(0)) != 0) {
+    }
     if (unpins_are_due_.exchange(false)) unpin_freed_();
 
     std::unique_lock locked(lock_);
@@ -187,7 +207,7 @@ void Recycler::watch() noexcept {
     const bool matters = parked > slack() / 2;
     wake_above_ = parked == 0 ? 0 : matters ? SIZE_MAX : slack() / 2;
     locked.unlock();
-    const Milliseconds own = time_to_fill(std::max(room, slack() / 2), kOwnPace);
+    const Milliseconds own = time_to_fill(slack() / 2, kOwnPace);
     const Milliseconds nap = matters ? std::clamp(next_look_around - now(), kShortestNap, own) : kLongestNap;
     const timespec timeout{0, std::chrono::nanoseconds(nap).count()};
     raw_syscall(SYS_futex, &wakes_, FUTEX_WAIT_PRIVATE, wakes, parked != 0 ? &timeout : nullptr);

@@ -5,6 +5,7 @@
 #include "base/exit_watch.hpp"
 #include "base/spin_lock.hpp"
 #include "base/thread.hpp"
+#include "recycle/heap_pause.hpp"
 #include "recycle/memory_gauge.hpp"
 #include "recycle/parked_blocks.hpp"
 
@@ -18,7 +19,7 @@ class Recycler {
   explicit Recycler(void (*unpin_freed)()) : unpin_freed_(unpin_freed) {}
 
   // These are pindown_recycler's.
-  void* take(size_t bytes, size_t alignment, bool zeroed) noexcept;
+  void* allocate(size_t bytes, size_t alignment, bool zeroed) noexcept;
   bool park(void* address) noexcept;
   void before_resize(void* address, size_t bytes) noexcept;
   bool give_back() noexcept;
@@ -35,9 +36,11 @@ class Recycler {
   // Whether so many bytes have come and gone that a look at the gauge is due.
   bool counts_towards_a_look(size_t bytes) noexcept;
   void note_peak() noexcept;
-  size_t keep_within_peak(size_t coming) noexcept;
-  // Frees the oldest blocks, up to so many bytes, if they were parked before that time. Returns their bytes.
-  size_t release(size_t bytes, Milliseconds before = Milliseconds::max()) noexcept;
+  // How far the process would go past the slack, with so many bytes more.
+  size_t excess_with(size_t coming) noexcept;
+  void* allocate_beside_parked(const Wanted& wanted, bool zeroed) noexcept;
+  // Frees the oldest of the chosen blocks, until it has freed so many bytes. Returns how many it did.
+  size_t release(size_t bytes, const Choice& is_chosen = nullptr) noexcept;
   void release(const Block& block) noexcept;
   void wake() noexcept;
   [[noreturn]] void watch() noexcept;
@@ -45,16 +48,16 @@ class Recycler {
   void (*const unpin_freed_)();
   MemoryGauge gauge_;
   Churn churn_;
-  Relaxed<size_t> peak_;    // the most that the process would have had resident without us, or less
-  Relaxed<size_t> excess_;  // how far past it we have let the heap grow; its holes may stay
+  Relaxed<size_t> peak_;  // the most that the process would have had resident without us, or less
   Relaxed<size_t> bytes_since_look_;
   Relaxed<Milliseconds> crowded_until_;
+  std::atomic<uint64_t> recycled_ = 0;
   std::atomic<bool> unpins_are_due_ = false;
   std::atomic<uint32_t> wakes_ = 0;  // a futex
 
   SpinLock lock_;  // never held around a system call
   ParkedBlocks blocks_;
-  Relaxed<uint64_t> recycled_;
+  HeapPause heap_pause_;
   size_t most_parked_ = 0;  // since our thread last looked
   size_t wake_above_ = 0;   // of parked bytes
 

@@ -20,7 +20,7 @@ Result if_running(Arguments... arguments) {
   return running != nullptr ? (running->*member)(arguments...) : Result();
 }
 
-constexpr pindown_recycler kCalls{if_running<&Recycler::take>, if_running<&Recycler::park>,
+constexpr pindown_recycler kCalls{if_running<&Recycler::allocate>, if_running<&Recycler::park>,
                                   if_running<&Recycler::before_resize>, if_running<&Recycler::give_back>};
 
 // A fork would copy each parked block that is pinned.

@@ -6,6 +6,7 @@
 extern "C" {
 #pragma GCC visibility push(hidden)
 void pindown_hook_entry();
+[[gnu::used]] bool pindown_can_save_compactly;
 extern const uint8_t pindown_stub[], pindown_stub_own_call[], pindown_stub_words[];
 #pragma GCC visibility pop
 }
@@ -98,7 +99,13 @@ pindown_hook_entry:
   lea -4096(%rsi), %rsp
   mov $0x800e7, %eax  # all that compiled code can change: x87, SSE, AVX, AVX-512 and APX
   xor %edx, %edx
+  cmpb $0, pindown_can_save_compactly(%rip)
+  je 6f
+  xsavec64 (%rsp)  # it skips what is not in use
+  jmp 7f
+6:
   xsave64 (%rsp)
+7:
   cld
   lea 8(%rbx), %rdi
   call pindown_observe
@@ -141,6 +148,9 @@ namespace pindown::detail {
 
 bool can_keep_registers() noexcept {
   std::array<unsigned, 4> words{};
+  pindown_can_save_compactly =
+      __get_cpuid_count(0xd, 1, words.data(), &words[1], &words[2], &words[3]) != 0 &&
+      (words[0] & bit_XSAVEC) != 0;
   return __get_cpuid(1, words.data(), &words[1], &words[2], &words[3]) != 0 && (words[2] & bit_OSXSAVE) != 0;
 }
 

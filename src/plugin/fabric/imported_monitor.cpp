@@ -12,14 +12,16 @@ using detail::Range;
 void ImportedMonitor::catch_up(Range bytes) noexcept {
   if (monitor_.count_for(bytes) == count_) return;
   count_ = monitor_.fetch([this](const pindown_notification& change) {
-    condemn(reinterpret_cast<Watches::value_type*>(change.cookie)->second);
+    condemn(*reinterpret_cast<Watches::value_type*>(change.cookie));
   });
 }
 
 // With no thread to spare, the range stays refused, which is safe.
-void ImportedMonitor::condemn(Watch& watch) noexcept try {
-  watch.state = Watch::State::dead;
-  if (dead_++ == 0) changed_.notify_one();
+void ImportedMonitor::condemn(Watches::value_type& watch) noexcept try {
+  live_.remove(bytes_of(watch.first));
+  watch.second.state = Watch::State::dead;
+  ++dead_;
+  if (std::exchange(dropper_is_idle_, false)) changed_.notify_one();
   if (!dropper_ && !stopping_) dropper_ = std::make_unique<Dropper>(*this);
 } catch (const std::exception&) {
 }
@@ -34,18 +36,25 @@ bool ImportedMonitor::is_too_dear_to_probe(Range bytes) noexcept {
   return true;
 }
 
+// A change takes its range off the live ones before `count_` catches up with the counter.
 bool ImportedMonitor::valid(Range bytes) noexcept {
+  if (live_.contains(bytes) && monitor_.count_for(bytes) == count_ && live_.contains(bytes)) {
+    hits_ = hits_ + 1;
+    return true;
+  }
   const std::lock_guard locked(mutex_);
   const auto found = watches_.find({bytes.begin, bytes.end});
   if (found == watches_.end()) return false;
   if (found->second.state == Watch::State::live && is_too_dear_to_probe(bytes)) {
     monitor_.unwatch(&*found);
-    condemn(found->second);
+    condemn(*found);
   }
   catch_up(bytes);
   if (found->second.state == Watch::State::live) {
     hits_ = hits_ + 1;
-    return found->second.used = true;
+    found->second.used = true;
+    if (!monitor_.may_be_shared(bytes)) live_.add(bytes);
+    return true;
   }
   if (!importer_.unsubscribes) end_entry(found);  // libfabric now drops it, and does not say so
   return false;
@@ -90,6 +99,7 @@ void ImportedMonitor::unsubscribe(Range bytes) noexcept {
 void ImportedMonitor::end_entry(Watches::iterator watch) noexcept {
   if (watch->second.state == Watch::State::being_dropped || --watch->second.entries != 0) return;
   if (watch->second.state == Watch::State::live) {
+    live_.remove(bytes_of(watch->first));
     monitor_.unwatch(&*watch);
   } else {
     --dead_;
@@ -104,9 +114,10 @@ void ImportedMonitor::sweep() noexcept {
   const size_t entries =
       std::max<size_t>(kLibfabricsDefault, setting != nullptr ? std::strtoul(setting, nullptr, 0) : 0);
   for (Watches::value_type& element : watches_) {
+    live_.remove(bytes_of(element.first));  // so that its next hit marks it as used
     if (element.second.state != Watch::State::live || std::exchange(element.second.used, false)) continue;
     monitor_.unwatch(&element);
-    condemn(element.second);
+    condemn(element);
   }
   sweep_at_ = watches_.size() - dead_ + 4 * std::min<size_t>(entries, UINT32_MAX);
 }
@@ -114,7 +125,9 @@ void ImportedMonitor::sweep() noexcept {
 // It first gives the program a moment to use the range again, which ends a lone entry with no help.
 void ImportedMonitor::drop_dead_entries() noexcept {
   std::unique_lock locked(mutex_);
-  while (changed_.wait(locked, [this] { return dead_ != 0 || stopping_; }), !stopping_) {
+  while (!stopping_) {
+    dropper_is_idle_ = dead_ == 0;
+    changed_.wait(locked, [this] { return !dropper_is_idle_ || stopping_; });
     changed_.wait_for(locked, std::chrono::milliseconds(20), [this] { return urgent_ || stopping_; });
     urgent_ = false;
     for (auto at = watches_.begin(); at != watches_.end() && dead_ != 0 && !stopping_;) {
@@ -124,7 +137,7 @@ void ImportedMonitor::drop_dead_entries() noexcept {
       }
       at->second.state = Watch::State::being_dropped;
       --dead_;
-      const Range bytes{at->first.first, at->first.second};
+      const Range bytes = bytes_of(at->first);
       locked.unlock();
       importer_.notify(importer_.handle, bytes.pointer(), bytes.size());
       locked.lock();
@@ -136,7 +149,10 @@ void ImportedMonitor::drop_dead_entries() noexcept {
 void ImportedMonitor::end_every_entry() noexcept {
   stop();
   const std::lock_guard locked(mutex_);
-  for (Watches::value_type& element : watches_) monitor_.unwatch(&element);
+  for (Watches::value_type& element : watches_) {
+    live_.remove(bytes_of(element.first));
+    monitor_.unwatch(&element);
+  }
   watches_.clear();
   dead_ = 0;
 }

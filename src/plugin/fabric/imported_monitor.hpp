@@ -14,6 +14,7 @@
 
 #include "base/exit_watch.hpp"
 #include "base/thread.hpp"
+#include "plugin/fabric/live_ranges.hpp"
 #include "plugin/job/foreign_monitor.hpp"
 #include "plugin/job/record.hpp"
 
@@ -74,12 +75,14 @@ class ImportedMonitor {
     return {reinterpret_cast<uintptr_t>(address), reinterpret_cast<uintptr_t>(address) + length};
   }
 
+  static detail::Range bytes_of(Key key) { return {key.first, key.second}; }
+
   // These need the lock.
   void catch_up(detail::Range bytes) noexcept;
   bool is_too_dear_to_probe(detail::Range bytes) noexcept;
   const char* add_entry(detail::Range bytes);
   void end_entry(Watches::iterator watch) noexcept;
-  void condemn(Watch& watch) noexcept;
+  void condemn(Watches::value_type& watch) noexcept;
   void sweep() noexcept;
 
   void drop_dead_entries() noexcept;
@@ -88,7 +91,8 @@ class ImportedMonitor {
   detail::Relaxed<uint64_t>& hits_ = job::hit_counter();
   std::mutex mutex_;  // within libfabric's lock, and never held across a call to it
   job::ForeignMonitor monitor_;
-  uint64_t count_ = 0;
+  std::atomic<uint64_t> count_ = 0;
+  LiveRanges live_;
   Watches watches_;
   size_t dead_ = 0;
   size_t sweep_at_ = 0;
@@ -96,6 +100,7 @@ class ImportedMonitor {
   size_t next_given_up_ = 0;
 
   std::condition_variable changed_;
+  bool dropper_is_idle_ = false;
   bool urgent_ = false;  // a dead range is wanted again
   bool stopping_ = false;
   std::unique_ptr<Dropper> dropper_;

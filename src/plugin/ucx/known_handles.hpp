@@ -6,6 +6,8 @@
 #include <array>
 #include <atomic>
 
+#include "base/range.hpp"
+
 namespace pindown::ucx {
 
 // A handle keeps its place until it is removed, and one whose place is taken stays unknown. The caller of
@@ -37,8 +39,7 @@ class KnownHandles {
   };
 
   Place& place_of(void* handle) {
-    constexpr uint64_t kGoldenRatio = 0x9e37'79b9'7f4a'7c15;
-    return places_[reinterpret_cast<uintptr_t>(handle) * kGoldenRatio >> (64 - kBits)];
+    return places_[detail::spread(reinterpret_cast<uintptr_t>(handle)) >> (64 - kBits)];
   }
 
   std::array<Place, size_t{1} << kBits> places_{};
