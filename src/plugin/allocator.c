@@ -10,6 +10,7 @@
 #include <gnu/libc-version.h>
 #include <link.h>
 #include <malloc.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -22,7 +23,7 @@
   apply(malloc) apply(calloc) apply(realloc) apply(free) apply(posix_memalign)
 #define FOR_EACH_OTHER(apply)                                                                                \
   apply(memalign) apply(aligned_alloc) apply(malloc_trim) apply(setrlimit) apply(setrlimit64) apply(prlimit) \
-      apply(prlimit64)
+      apply(prlimit64) apply(mallopt) apply(unshare) apply(setns)
 #define DECLARE(name) static __typeof__(name)* next_##name;
 FOR_EACH_ALLOCATING(DECLARE)
 FOR_EACH_OTHER(DECLARE)
@@ -32,6 +33,7 @@ static size_t slow_from;
 static const size_t never = SIZE_MAX;
 static const struct pindown_recycler* recycler;
 static const char* objection;
+static _Atomic bool threshold_is_fixed;
 
 static size_t threshold(void) { return __atomic_load_n(&slow_from, __ATOMIC_ACQUIRE); }
 static bool is_slow(size_t bytes) { return __builtin_expect(bytes >= threshold(), 0); }
@@ -143,7 +145,8 @@ PINDOWN_EXPORT void* realloc(void* block, size_t bytes) {
 }
 
 SLOW void slow_free(void* block) {
-  if (know_next_functions() && (running() == NULL || !recycler->park(block))) next_free(block);
+  if (know_next_functions() && (running() == NULL || !recycler->park(block, threshold_is_fixed)))
+    next_free(block);
 }
 
 PINDOWN_EXPORT void free(void* block) {
@@ -157,11 +160,35 @@ PINDOWN_EXPORT int malloc_trim(size_t padding) {
   return next_malloc_trim(padding) != 0 || gave;
 }
 
+/* Most settings stop glibc from raising its threshold. */
+PINDOWN_EXPORT int mallopt(int parameter, int value) {
+  know_next_functions();
+  if (parameter < 0 && parameter >= M_MMAP_MAX) threshold_is_fixed = true;
+  return next_mallopt(parameter, value);
+}
+
 void pindown_stop_recycling(const char* why) {
   know_next_functions();
   objection = why;
   __atomic_store_n(&slow_from, never, __ATOMIC_RELEASE);
   give_back();
+  if (recycler != NULL) recycler->stop();
+}
+
+/* The kernel refuses some namespaces to a process with a second thread. */
+static void before_new_namespace(void) {
+  know_next_functions();
+  if (running() != NULL) pindown_stop_recycling("the process has changed its namespaces");
+}
+
+PINDOWN_EXPORT int unshare(int flags) {
+  before_new_namespace();
+  return next_unshare(flags);
+}
+
+PINDOWN_EXPORT int setns(int descriptor, int kind) {
+  before_new_namespace();
+  return next_setns(descriptor, kind);
 }
 
 /* Any call that maps could then fail for a parked block's sake, and most cannot be tried again. */
@@ -225,6 +252,9 @@ const char* pindown_preload_attach_1(const struct pindown_recycler* calls) {
   if (running() != NULL) return recycler == calls ? NULL : "another copy of the library does it";
   const char* why = why_step_aside();
   if (why != NULL) return why;
+  if (has_in("MALLOC_MMAP_THRESHOLD_", "") || has_in("MALLOC_TRIM_THRESHOLD_", "") ||
+      has_in("MALLOC_TOP_PAD_", "") || has_in("MALLOC_MMAP_MAX_", "") || has_in("GLIBC_TUNABLES", "malloc."))
+    threshold_is_fixed = true;
   recycler = calls;
   __atomic_store_n(&slow_from, PINDOWN_LARGE_BLOCK, __ATOMIC_RELEASE);
   return NULL;

@@ -64,7 +64,9 @@ bool EvictionPolicy::earns_its_heat(uint32_t last_used) noexcept {
 
 void EvictionPolicy::charge_again(Region& region) noexcept {
   ++region.charged_pins;
-  if (region.state == Region::State::cached && !known_held(region)) idle_bytes_ += region.range().size();
+  if (region.state != Region::State::cached || known_held(region)) return;
+  idle_bytes_ += region.range().size();
+  move(region, clock_of(region));
 }
 
 void EvictionPolicy::put_back(RegionList& chosen) noexcept {
@@ -85,20 +87,20 @@ void EvictionPolicy::confirm_held() noexcept {
   }
 }
 
-// In this order, the hands come to every other region.
-void EvictionPolicy::pass_over(Region& region, Search& search) noexcept {
-  search.held_in_a_row = 0;
-  search.cold_first = true;
-  set_hot(region);
-  move(region, kHot);
+// Null if no idle region would help.
+RegionList* EvictionPolicy::next_clock(bool lacks_bytes) noexcept {
+  const bool from_cold = !lists_[kCold].empty() && (lists_[kHot].empty() || cold_ >= cold_target());
+  RegionList* clock = &lists_[from_cold ? kCold : kHot];
+  if (RegionList& uncharged = lists_[kUncharged];
+      !lacks_bytes && !uncharged.empty() &&
+      (clock->empty() || static_cast<int32_t>(clock->front().seen_at - uncharged.front().seen_at) > 0))
+    clock = &uncharged;
+  return clock->empty() ? nullptr : clock;
 }
 
-// Looks at the region under one of the hands, and returns it if it should go.
-Region* EvictionPolicy::step(Search& search) noexcept {
+// Looks at the region under the hand, and returns it if it should go.
+Region* EvictionPolicy::step(RegionList& clock, Search& search) noexcept {
   constexpr size_t kMostHeldInARow = 32;  // after these, it takes the latest that is idle
-  const bool from_cold =
-      !lists_[kCold].empty() && (lists_[kHot].empty() || search.cold_first || cold_ >= cold_target());
-  RegionList& clock = lists_[from_cold ? kCold : kHot];
   if (search.held_in_a_row >= kMostHeldInARow && !references_.held(clock.back())) return &clock.back();
 
   Region& region = clock.front();

@@ -32,7 +32,7 @@ class EvictionPolicy {
   void note_release(Region& region) noexcept { move(region, clock_of(region)); }
   // What is on the clocks. It includes regions that hits have taken since a hand last passed them.
   [[nodiscard]] Amount idle() const noexcept {
-    return {idle_bytes_, lists_[kCold].size() + lists_[kHot].size()};
+    return {idle_bytes_, lists_[kCold].size() + lists_[kHot].size() + lists_[kUncharged].size()};
   }
   [[nodiscard]] size_t size() const noexcept { return size_; }
 
@@ -48,25 +48,27 @@ class EvictionPolicy {
  private:
   // A region that a hand found held is unconfirmed until a barrier has shown that its holder will see the
   // request to report the release.
-  enum List : uint8_t { kCold, kHot, kHeld, kUnconfirmed };
+  // Those that are not charged for their bytes have a clock of their own, as they free none.
+  enum List : uint8_t { kCold, kHot, kUncharged, kHeld, kUnconfirmed };
   // Bounds on the regions that one eviction looks at, so that no miss has to pass them all.
   struct Search {
     size_t patience = 256;
     size_t held_in_a_row = 0;
-    bool cold_first = false;
   };
 
-  static List clock_of(const Region& region) noexcept { return region.is_hot ? kHot : kCold; }
+  static List clock_of(const Region& region) noexcept {
+    return region.charged_pins == 0 ? kUncharged : region.is_hot ? kHot : kCold;
+  }
   [[nodiscard]] size_t cold_target() const noexcept;
   bool earns_its_heat(uint32_t last_used) noexcept;
-  Region* step(Search& search) noexcept;
-  void pass_over(Region& region, Search& search) noexcept;
+  RegionList* next_clock(bool lacks_bytes) noexcept;
+  Region* step(RegionList& clock, Search& search) noexcept;
   void set_hot(Region& region) noexcept;
   void enter(Region& region, List list, bool at_the_hand = false) noexcept;
   void move(Region& region, List to) noexcept;
 
   ReferenceCounts& references_;
-  std::array<RegionList, 4> lists_;  // each hand is at the start of its clock
+  std::array<RegionList, 5> lists_;  // each hand is at the start of its clock
   size_t size_ = 0;
   size_t cold_ = 0;  // the held ones too
   size_t extra_cold_ = 0;
@@ -80,19 +82,13 @@ template <typename Enough>
 bool EvictionPolicy::choose(RegionList& chosen, Enough enough) noexcept {
   Search search;
   bool confirmed = false;
-  bool uncharged_seen = false;
   Amount amount;
   while (!enough(amount)) {
-    // Evicting a region that is not charged for its bytes does not help while bytes are short.
-    const bool lacks_bytes = uncharged_seen && !enough({amount.bytes, amount.regions + size()});
-    if (idle().regions == 0 || (lacks_bytes && idle_bytes_ == 0)) {
+    const bool lacks_bytes = !lists_[kUncharged].empty() && !enough({amount.bytes, amount.regions + size()});
+    if (RegionList* clock = next_clock(lacks_bytes); clock == nullptr) {
       if (std::exchange(confirmed, true)) return false;
       confirm_held();
-    } else if (Region* victim = step(search)) {
-      if (victim->charged_pins == 0 && (!std::exchange(uncharged_seen, true) || lacks_bytes)) {
-        pass_over(*victim, search);
-        continue;
-      }
+    } else if (Region* victim = step(*clock, search)) {
       has_evicted_ = true;
       evicted_.add(*victim, size_);
       remove(*victim);

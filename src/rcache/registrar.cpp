@@ -39,7 +39,7 @@ Amount Registrar::charge_for(const RegionSpec& spec) const noexcept {
 uint64_t Registrar::longest_merge() const noexcept {
   const Limit limit = budget_.limits().bytes;
   if (limit.forbids(2 * budget_.used().bytes)) return 0;
-  return std::min(limit.most / 8, backend_.max_length());
+  return std::min(limit.most / 32, backend_.max_length());
 }
 
 Region* Registrar::miss_unlocking(CacheLock& lock, const Request& request, const RegionSpec& wanted,

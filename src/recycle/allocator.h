@@ -16,11 +16,13 @@ extern "C" {
 struct pindown_recycler {
   /* The alignment is a power of two. After a null, glibc has the last word. */
   void* (*allocate)(size_t bytes, size_t alignment, bool zeroed);
-  /* False if glibc must free it. */
-  bool (*park)(void* block);
+  /* False if glibc must free it. The threshold is that from which glibc gives a block its own mapping. */
+  bool (*park)(void* block, bool threshold_is_fixed);
   void (*before_resize)(void* block, size_t bytes);
   /* Frees every parked block. Returns whether there was one. */
   bool (*give_back)(void);
+  /* Ends its thread, for good. */
+  void (*stop)(void);
 };
 
 /* The preloaded library defines it. Returns null, or why the recycler must step aside. */

@@ -2,9 +2,10 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <span>
 
-#include "notify/maps/mappings.hpp"
+#include "base/descriptor.hpp"
 
 namespace pindown::detail {
 namespace {
@@ -27,15 +28,26 @@ const bool has_several_nodes = [] {
 
 }  // namespace
 
-bool is_plain_memory(Range block) noexcept {
-  constexpr int kPlain = PROT_READ | PROT_WRITE;
-  Mappings mappings;
+// Only private anonymous memory takes the first advice.
+bool reset_mapping(Range block) noexcept {
+  const Range pages = pages_of(block.begin, block.size());
+  const auto advise = [&](int advice) { return madvise(pages.pointer(), pages.size(), advice) == 0; };
+  const int error = errno;
+  const bool is_plain = advise(MADV_WIPEONFORK) && advise(MADV_KEEPONFORK) && advise(MADV_DOFORK) &&
+                        advise(MADV_DODUMP) &&
+                        mprotect(pages.pointer(), pages.size(), PROT_READ | PROT_WRITE) == 0;
+  errno = error;
+  return is_plain;
+}
+
+bool is_resident(Range block) noexcept {
+  std::array<unsigned char, 1024> answers;
   for (Range left = pages_of(block.begin, block.size()); !left.empty();) {
-    const std::optional<Mapping> mapping = mappings.covering(left);
-    if (!mapping || mapping->backing != Backing::anonymous ||
-        mapping->protection.value_or(kPlain) != kPlain || !is_accessible(*mapping, left.begin))
+    const size_t count = std::min(answers.size(), left.size() / page_size());
+    if (raw_syscall(SYS_mincore, left.begin, count * page_size(), answers.data()) != 0 ||
+        !std::ranges::all_of(std::span(answers).first(count), [](int answer) { return (answer & 1) != 0; }))
       return false;
-    left.begin = mapping->range.end;
+    left.begin += count * page_size();
   }
   return true;
 }
@@ -46,7 +58,7 @@ bool is_sparse(Range block) noexcept {
     return std::ranges::all_of(std::span(reinterpret_cast<const uint64_t*>(address), words),
                                [](uint64_t word) { return word == 0; });
   };
-  return static_cast<size_t>(std::ranges::count_if(sample_of(block), has_only_zeros)) > kSamples * 3 / 4;
+  return static_cast<size_t>(std::ranges::count_if(sample_of(block), has_only_zeros)) > kSamples / 2;
 }
 
 int current_node() noexcept {

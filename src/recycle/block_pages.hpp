@@ -5,8 +5,12 @@
 
 namespace pindown::detail {
 
-// False if the program has protected a part of it, or mapped a file over one. Only unmapping undoes that.
-bool is_plain_memory(Range block) noexcept;
+// For a block with a mapping of its own. Undoes protections and advice that its next user must not inherit.
+// False if the program has mapped a file over a part of it, which only unmapping undoes.
+bool reset_mapping(Range block) noexcept;
+
+// Whether all of its pages are.
+bool is_resident(Range block) noexcept;
 
 // Whether a sample of its pages mostly has only zeros. Such a block's next user may touch as few.
 bool is_sparse(Range block) noexcept;

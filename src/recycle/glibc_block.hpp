@@ -25,6 +25,11 @@ inline Range bytes_of_block(void* block) noexcept {
 // A block in a heap also has the first word of the next one's header, so its size in words is odd.
 inline bool has_own_mapping(Range block) noexcept { return block.size() % (2 * sizeof(size_t)) == 0; }
 
+// For a block in a heap. A flag in its header marks those of other threads' arenas.
+inline bool is_in_main_heap(Range block) noexcept {
+  return (__atomic_load_n(reinterpret_cast<const size_t*>(block.begin) - 1, __ATOMIC_RELAXED) & 4) == 0;
+}
+
 // For a block in a heap: whether all that follows it is free, so that to free it may shrink the heap. The
 // next word is the size of what follows, with flags.
 inline bool is_at_top_of_heap(Range block) noexcept {

@@ -1,5 +1,7 @@
 #include "recycle/memory_gauge.hpp"
 
+#include <sys/resource.h>
+
 #include "base/range.hpp"
 #include "config/system_limits.hpp"
 
@@ -52,6 +54,9 @@ size_t MemoryGauge::resident_bytes() noexcept {
 }
 
 size_t MemoryGauge::room() noexcept {
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {  // another process can set these
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) return 0;
+  }
   File::Text text;
   const auto beyond_reserve = [](size_t left, size_t limit) { return left - std::min(left, limit / 8); };
   size_t least = beyond_reserve(number_after(node_.read(text), "MemAvailable:") << 10, node_.limit);

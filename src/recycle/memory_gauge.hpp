@@ -17,6 +17,7 @@ class MemoryGauge {
   // 0 if it cannot be read.
   size_t resident_bytes() noexcept;
   // What can be used before the node, or one of the process's cgroups, has only an eighth of its memory left.
+  // It is 0 under a limit on addresses.
   size_t room() noexcept;
   // For a forked child.
   void close() noexcept;

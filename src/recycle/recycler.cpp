@@ -52,12 +52,12 @@ void* Recycler::allocate(size_t bytes, size_t alignment, bool zeroed) noexcept {
   if (!any_parked) return from_glibc(wanted, zeroed);
 
   const bool is_short_of_room = !block && counts_towards_a_look(bytes) && excess_with(bytes) != 0;
-  if (is_short_of_room && bytes > kReusedByGlibc && try_lock()) {
+  if (is_short_of_room && !zeroed && bytes > kReusedByGlibc && try_lock()) {
     block = blocks_.unpark_nearest(wanted, kReusedByGlibc);
     lock_.unlock();
   }
   // The kernel's zeros cost nothing until they are touched.
-  if (block && zeroed && is_sparse(block->bytes)) {
+  if (block && zeroed && (!is_resident(block->bytes) || is_sparse(block->bytes))) {
     before_resize(block->bytes.pointer(), 0);
     release(*std::exchange(block, std::nullopt));
   }
@@ -85,13 +85,16 @@ void* Recycler::allocate_beside_parked(const Wanted& wanted, bool zeroed) noexce
   return from_glibc(wanted, zeroed);
 }
 
-bool Recycler::park(void* address) noexcept {
+bool Recycler::park(void* address, bool threshold_is_fixed) noexcept {
   Block block{bytes_of_block(address)};
+  const bool is_in_heap = !has_own_mapping(block.bytes);
+  // We cannot see another arena grow around it.
+  if (is_in_heap && !is_in_main_heap(block.bytes)) return false;
   block.parked_at = now();
   block.is_registered = registered_marks.remove(block.bytes);
   // glibc reuses the rest of its heap well, and better without us.
   const bool would_be_refaulted = churn_.note_free(block.bytes.size(), block.parked_at) &&
-                                  (has_own_mapping(block.bytes) || is_at_top_of_heap(block.bytes));
+                                  (!is_in_heap || is_at_top_of_heap(block.bytes));
   if (!try_lock()) return false;
   std::unique_lock locked(lock_, std::adopt_lock);
   if (const std::optional<Block> freed_twice = blocks_.unpark(address)) {
@@ -102,17 +105,17 @@ bool Recycler::park(void* address) noexcept {
   const std::optional<Block> lent = blocks_.end_loan(address);
   const bool was_lent = lent && lent->bytes == block.bytes;
   block.is_registered = block.is_registered || (was_lent && lent->is_registered);
-  if (block.parked_at < Milliseconds(crowded_until_) || !(block.is_registered || would_be_refaulted))
+  if (!(block.is_registered || would_be_refaulted) || (is_in_heap && heap_pause_.lasts(block.parked_at)))
     return false;
-  if (!has_own_mapping(block.bytes) && heap_pause_.lasts(block.parked_at)) return false;
 
   if (was_lent) block.node = lent->node;
-  // A program that repeats itself must already leave a smaller block as it found it.
-  if (!was_lent || block.bytes.size() > kReusedByGlibc) {
+  const size_t parked = blocks_.parked_bytes() + block.bytes.size();
+  // If glibc would have reused it too, the program must already leave it as it found it.
+  if (!was_lent || threshold_is_fixed || block.bytes.size() > kReusedByGlibc || parked > most_to_park_) {
     locked.unlock();
     if (!was_lent) block.node = current_node();
-    if (!lies_on_node(block.bytes, block.node) ||
-        (has_own_mapping(block.bytes) && !is_plain_memory(block.bytes)))
+    if (parked > most_to_park(block.parked_at) || !lies_on_node(block.bytes, block.node) ||
+        !(is_in_heap || reset_mapping(block.bytes)))
       return false;
     if (counts_towards_a_look(block.bytes.size()) || peak_ == 0) note_peak();
     if (!try_lock()) return false;
@@ -139,11 +142,29 @@ void Recycler::before_resize(void* address, size_t bytes) noexcept {
 
 bool Recycler::give_back() noexcept { return release(SIZE_MAX) != 0; }
 
+void Recycler::stop() noexcept {
+  if (stopped_.exchange(true)) return;
+  wake();
+  thread_.reset();
+}
+
 // Threads may lose each other's counts, for which our own thread makes up.
 bool Recycler::counts_towards_a_look(size_t bytes) noexcept {
   const bool due = bytes >= slack() / 4 - std::min<size_t>(bytes_since_look_, slack() / 4);
   bytes_since_look_ = due ? 0 : bytes_since_look_ + bytes;
   return due;
+}
+
+// A parked block's next user may leave it untouched, and nothing can take its pages back then. So there must
+// be room for several times as much.
+size_t Recycler::most_to_park(Milliseconds time) noexcept {
+  constexpr size_t kNodesPace = size_t{32} << 20;  // in bytes a millisecond
+  if (time >= Milliseconds(next_look_around_)) {
+    const size_t room = gauge_.room();
+    most_to_park_ = room / 4;
+    next_look_around_ = time + time_to_fill(room, kNodesPace);
+  }
+  return most_to_park_;
 }
 
 void Recycler::note_peak() noexcept {
@@ -187,16 +208,12 @@ void Recycler::wake() noexcept {
 // looks again before they could have filled the room, and sleeps for good once nothing is parked.
 void Recycler::watch() noexcept {
   constexpr size_t kOwnPace = size_t{2} << 20;  // in bytes a millisecond
-  constexpr size_t kNodesPace = size_t{32} << 20;
-  for (Milliseconds next_look_around{};;) {
+  while (true) {
     const uint32_t wakes = wakes_;
-    if (now() >= next_look_around) {
-      const size_t room = gauge_.room();
-      next_look_around = now() + time_to_fill(room, kNodesPace);
-      if (room == 0) crowded_until_ = now() + kIdleTime;
-    }
-    release(SIZE_MAX, [&, time = now()](const Block& block) {
-      return time < Milliseconds(crowded_until_) || time - block.parked_at > kIdleTime;
+    if (stopped_) return;
+    most_to_park(now());
+    release(SIZE_MAX, [this, time = now()](const Block& block) {
+      return blocks_.parked_bytes() > most_to_park_ || time - block.parked_at > kIdleTime;
     });
     while (release(excess_with(0)) != 0) {
     }
@@ -208,7 +225,8 @@ void Recycler::watch() noexcept {
     wake_above_ = parked == 0 ? 0 : matters ? SIZE_MAX : slack() / 2;
     locked.unlock();
     const Milliseconds own = time_to_fill(slack() / 2, kOwnPace);
-    const Milliseconds nap = matters ? std::clamp(next_look_around - now(), kShortestNap, own) : kLongestNap;
+    const Milliseconds nap =
+        matters ? std::clamp(Milliseconds(next_look_around_) - now(), kShortestNap, own) : kLongestNap;
     const timespec timeout{0, std::chrono::nanoseconds(nap).count()};
     raw_syscall(SYS_futex, &wakes_, FUTEX_WAIT_PRIVATE, wakes, parked != 0 ? &timeout : nullptr);
   }

@@ -20,9 +20,10 @@ class Recycler {
 
   // These are pindown_recycler's.
   void* allocate(size_t bytes, size_t alignment, bool zeroed) noexcept;
-  bool park(void* address) noexcept;
+  bool park(void* address, bool threshold_is_fixed) noexcept;
   void before_resize(void* address, size_t bytes) noexcept;
   bool give_back() noexcept;
+  void stop() noexcept;
 
   // The allocations that parked blocks have served.
   [[nodiscard]] uint64_t recycled() const noexcept { return recycled_; }
@@ -35,6 +36,7 @@ class Recycler {
   bool try_lock() noexcept;
   // Whether so many bytes have come and gone that a look at the gauge is due.
   bool counts_towards_a_look(size_t bytes) noexcept;
+  size_t most_to_park(Milliseconds time) noexcept;
   void note_peak() noexcept;
   // How far the process would go past the slack, with so many bytes more.
   size_t excess_with(size_t coming) noexcept;
@@ -43,14 +45,16 @@ class Recycler {
   size_t release(size_t bytes, const Choice& is_chosen = nullptr) noexcept;
   void release(const Block& block) noexcept;
   void wake() noexcept;
-  [[noreturn]] void watch() noexcept;
+  void watch() noexcept;
 
   void (*const unpin_freed_)();
   MemoryGauge gauge_;
   Churn churn_;
   Relaxed<size_t> peak_;  // the most that the process would have had resident without us, or less
   Relaxed<size_t> bytes_since_look_;
-  Relaxed<Milliseconds> crowded_until_;
+  Relaxed<size_t> most_to_park_;
+  Relaxed<Milliseconds> next_look_around_;
+  std::atomic<bool> stopped_ = false;
   std::atomic<uint64_t> recycled_ = 0;
   std::atomic<bool> unpins_are_due_ = false;
   std::atomic<uint32_t> wakes_ = 0;  // a futex
@@ -62,7 +66,7 @@ class Recycler {
   size_t wake_above_ = 0;   // of parked bytes
 
   ExitWatch exit_watch_;
-  Thread thread_{kRecycleThread, Thread::Stack::usual, [this] { watch(); }};
+  std::optional<Thread> thread_{std::in_place, kRecycleThread, Thread::Stack::usual, [this] { watch(); }};
 };
 
 }  // namespace pindown::detail

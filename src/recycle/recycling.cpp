@@ -21,7 +21,8 @@ Result if_running(Arguments... arguments) {
 }
 
 constexpr pindown_recycler kCalls{if_running<&Recycler::allocate>, if_running<&Recycler::park>,
-                                  if_running<&Recycler::before_resize>, if_running<&Recycler::give_back>};
+                                  if_running<&Recycler::before_resize>, if_running<&Recycler::give_back>,
+                                  if_running<&Recycler::stop>};
 
 // A fork would copy each parked block that is pinned.
 void give_back_before_fork() { kCalls.give_back(); }

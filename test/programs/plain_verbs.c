@@ -25,6 +25,12 @@ int main(void) {
     REQUIRE(ibv_dereg_mr(mr) == 0);
   }
 
+  struct ibv_mr* writable = ibv_reg_mr(pd, buffer, BYTES, ACCESS | IBV_ACCESS_REMOTE_WRITE);
+  struct ibv_mr* closed = ibv_reg_mr(pd, buffer, BYTES, ACCESS);
+  REQUIRE(writable != NULL && closed != NULL && writable->rkey != closed->rkey);
+  REQUIRE(ibv_reg_mr(pd, buffer, BYTES, IBV_ACCESS_REMOTE_WRITE) == NULL && errno == EINVAL);
+  REQUIRE(ibv_dereg_mr(writable) == 0 && ibv_dereg_mr(closed) == 0);
+
   REQUIRE(ibv_reg_mr(pd, (void*)8192, BYTES, ACCESS) == NULL && errno == EFAULT);
   struct ibv_mr* mr = ibv_reg_mr(pd, buffer, BYTES, ACCESS);
   REQUIRE(mr != NULL && ibv_dealloc_pd(pd) == EBUSY);

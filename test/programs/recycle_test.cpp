@@ -10,6 +10,7 @@
 #include <fstream>
 #include <random>
 
+#include "base/descriptor.hpp"
 #include "support/mock_backend.hpp"
 
 namespace pindown::test {
@@ -24,6 +25,10 @@ uint64_t recycled() {
   pindown_process_stats(&stats);
   return stats.recycled;
 }
+
+struct Free {
+  void operator()(char* block) const { std::free(block); }
+};
 
 char* filled(size_t bytes) { return static_cast<char*>(std::memset(std::malloc(bytes), 1, bytes)); }
 
@@ -106,6 +111,7 @@ TEST(Recycling, CallsKeepTheirContracts) {
 // Each block is stamped with its own number, so one that is handed out twice shows.
 TEST(Recycling, RandomCallsOnThreadsAmongSignals) {
   with_parked_block([](Cache& cache, size_t /*resident*/) {
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
     struct sigaction action {};
     action.sa_handler = [](int) {};
     action.sa_flags = SA_RESTART;
@@ -158,13 +164,52 @@ TEST(Recycling, SecondFreeStillEndsTheProgram) {
   });
 }
 
-TEST(Recycling, BlockWithAProtectedPageIsNotKept) {
-  with_parked_block([](Cache& cache, size_t resident) {
-    char* block = filled(kBlock);
-    char* guard = block + kMiB - reinterpret_cast<uintptr_t>(block) % kPage;
-    ASSERT_EQ(mprotect(guard, kPage, PROT_NONE), 0);
-    register_and_free(cache, block, kPage);
-    EXPECT_TRUE(is_back_at(resident));
+TEST(Recycling, CallocMakesNoPageResident) {
+  with_parked_block([](Cache& /*cache*/, size_t resident) {
+    void* volatile huge = std::calloc(1, 10 * kBlock);
+    EXPECT_LT(resident_bytes(), resident + 2 * kBlock);
+    std::free(huge);
+    malloc_trim(0);
+    for (int step = 0; step < 5; ++step) {
+      void* block = std::memset(std::calloc(1, kBlock), 1, kBlock * 2 / 3);
+      EXPECT_LT(resident_bytes(), resident + kBlock * 9 / 10);
+      std::free(block);
+    }
+  });
+}
+
+// With a fixed threshold, glibc unmaps a small block as surely as a large one.
+TEST(Recycling, NextUserInheritsNothingProtectedAdvisedOrMappedOver) {
+  const detail::Descriptor file(memfd_create("over", 0));
+  ASSERT_EQ(ftruncate(file.get(), kPage), 0);
+  for (const std::function<bool(char*)>& change : std::initializer_list<std::function<bool(char*)>>{
+           [](char* page) { return mprotect(page, kPage, PROT_NONE) == 0; },
+           [](char* page) { return madvise(page, kPage, MADV_DONTFORK) == 0; },
+           [](char* page) { return madvise(page, kPage, MADV_WIPEONFORK) == 0; },
+           [&](char* page) {
+             return mmap(page, kPage, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(), 0) == page;
+           }}) {
+    for (const size_t bytes : {kMiB, kBlock}) {
+      in_child([&] {
+        mallopt(M_MMAP_THRESHOLD, 128 << 10);
+        ASSERT_EQ(pindown_recycle(), 0) << pindown_last_error();
+        for (int step = 0; step < 4; ++step) std::free(filled(bytes));
+        char* block = filled(bytes);
+        ASSERT_TRUE(change(block + kPage - reinterpret_cast<uintptr_t>(block) % kPage));
+        std::free(block);
+        block = filled(bytes);
+        in_child([&] { EXPECT_EQ(std::memcmp(block, block + 1, bytes - 1), 0); });
+        char in_file = 1;
+        EXPECT_TRUE(pread(file.get(), &in_file, 1, 0) == 1 && in_file == 0);
+        std::free(block);
+      });
+    }
+  }
+}
+
+TEST(Recycling, ItsThreadIsNotInTheWayOfANewNamespace) {
+  with_parked_block([](Cache& /*cache*/, size_t /*resident*/) {
+    EXPECT_EQ(unshare(CLONE_VM), 0);  // like a user namespace, it is refused beside a second thread
   });
 }
 
@@ -202,13 +247,39 @@ TEST(GivingBack, BeforeALargeAllocationWouldFail) {
   });
 }
 
+TEST(Peak, ThreadsArenaDoesNotGrowAroundParkedBlocks) {
+  std::array<size_t, 2> peaks{};
+  const detail::Descriptor results(memfd_create("peaks", 0));
+  for (const char* setting : {"no", "yes"}) {
+    in_child([&] {
+      setenv("PINDOWN_RECYCLE", setting, 1);
+      MockBackend mock;
+      Cache cache(mock.backend());
+      std::jthread([&] {
+        std::mt19937_64 random(1);
+        std::array<std::unique_ptr<char, Free>, 6> blocks;
+        for (int step = 0; step < 300; ++step) {
+          auto& block = blocks[random() % blocks.size()] = nullptr;
+          const size_t bytes = kMiB + random() % (8 * kMiB);
+          block.reset(filled(bytes));
+          hits(cache, std::span(block.get(), bytes));
+        }
+      }).join();
+      const size_t peak = status_bytes("VmHWM");
+      ASSERT_EQ(write(results.get(), &peak, sizeof(peak)), sizeof(peak));
+    });
+  }
+  ASSERT_EQ(pread(results.get(), peaks.data(), sizeof(peaks), 0), sizeof(peaks));
+  EXPECT_LE(peaks[1], peaks[0] + peaks[0] / 10);
+}
+
 TEST(Peak, StaysWithinATenthWhenOtherSizesFollow) {
   for (const size_t pieces : {1, 2, 3, 100}) {
     with_parked_block([&](Cache& /*cache*/, size_t /*resident*/) {
       const size_t peak = status_bytes("VmHWM");
       const size_t total = pieces == 1 ? kBlock + kMiB : kBlock;
-      std::vector<std::unique_ptr<char, decltype(&std::free)>> blocks;
-      while (blocks.size() < pieces) blocks.emplace_back(filled(total / pieces), &std::free);
+      std::vector<std::unique_ptr<char, Free>> blocks;
+      while (blocks.size() < pieces) blocks.emplace_back(filled(total / pieces));
       EXPECT_LE(status_bytes("VmHWM"), peak + peak / 10 + kMiB) << pieces;
     });
   }
@@ -228,25 +299,41 @@ TEST(Peak, GrowthWithNoMallocIsNoticed) {
   });
 }
 
-TEST(Peak, NeighbourInTheCgroupGetsTheMemory) {
+void in_cgroup(size_t limit, const std::function<void()>& body) {
   const std::filesystem::path root = "/sys/fs/cgroup";
   if (!std::filesystem::exists("/run/job")) GTEST_SKIP() << "it makes a cgroup, and so runs in the guest";
   std::ofstream(root / "cgroup.subtree_control") << "+memory";
   std::filesystem::create_directory(root / "job");
-  ASSERT_TRUE(std::ofstream(root / "job/memory.max") << 4 * kBlock << std::flush);
+  ASSERT_TRUE(std::ofstream(root / "job/memory.max") << limit << std::flush);
   in_child([&] {
     std::ofstream(root / "job/cgroup.procs") << 0;
+    body();
+  });
+}
+
+TEST(Peak, UntouchedBufferLeavesRoomInTheCgroup) {
+  in_cgroup(kBlock * 7 / 4, [] {
+    ASSERT_EQ(pindown_recycle(), 0) << pindown_last_error();
+    for (int step = 0; step < 3; ++step) std::free(filled(kBlock));
+    void* volatile untouched = std::malloc(kBlock);
+    std::free(filled(kBlock));
+    std::free(untouched);
+  });
+}
+
+TEST(Peak, NeighbourInTheCgroupGetsTheMemory) {
+  in_cgroup(8 * kBlock, [] {
     std::array<int, 2> ends{};
     ASSERT_EQ(pipe(ends.data()), 0);
     const pid_t neighbour = fork();
-    if (char go = 0; neighbour == 0) _exit(read(ends[0], &go, 1) == 1 && *filled(3 * kBlock) == 1 ? 0 : 1);
+    if (char go = 0; neighbour == 0) _exit(read(ends[0], &go, 1) == 1 && *filled(7 * kBlock) == 1 ? 0 : 1);
     MockBackend mock;
     Cache cache(mock.backend(), {.max_bytes = PINDOWN_UNLIMITED});
-    register_and_free(cache, filled(2 * kBlock), 2 * kBlock);
+    register_and_free(cache, filled(kBlock));
     ASSERT_EQ(write(ends[1], "!", 1), 1);
     int status = 0;
     while (waitpid(neighbour, &status, WNOHANG) == 0) {  // the block is never idle
-      std::free(std::malloc(2 * kBlock));
+      std::free(std::malloc(kBlock));
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     }
     EXPECT_EQ(status, 0);

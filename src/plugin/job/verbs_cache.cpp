@@ -25,13 +25,16 @@ struct Held : ibv_mr {
 
 const detail::VerbsLibrary& verbs() noexcept { return *detail::VerbsLibrary::if_loaded(); }
 
-std::mutex caches_mutex;
-auto& caches = *new std::map<ibv_pd*, pindown_cache*>;  // null for a domain whose cache could not be made
+// A key must give a peer no right that was not asked for, so each set of remote rights has its own cache.
+constexpr unsigned kRemoteChanges = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+constexpr unsigned kRemoteRights = kRemoteChanges | IBV_ACCESS_REMOTE_READ;
 
-pindown_cache* cache_of(ibv_pd* pd, bool makes_one = true) noexcept try {
+std::mutex caches_mutex;
+auto& caches = *new std::map<std::pair<ibv_pd*, unsigned>, pindown_cache*>;  // null if it could not be made
+
+pindown_cache* cache_of(ibv_pd* pd, unsigned access) noexcept try {
   const std::lock_guard locked(caches_mutex);
-  if (!makes_one && !caches.contains(pd)) return nullptr;
-  const auto [found, is_new] = caches.try_emplace(pd);
+  const auto [found, is_new] = caches.try_emplace({pd, access & kRemoteRights});
   pindown_backend backend{};
   backend.struct_size = sizeof(backend);
   if (is_new && pindown_verbs_backend(pd, &backend) == 0) {
@@ -45,15 +48,18 @@ pindown_cache* cache_of(ibv_pd* pd, bool makes_one = true) noexcept try {
   return nullptr;
 }
 
-pindown_cache* take_cache_if(auto is_wanted) noexcept {
+void end_caches_if(auto is_wanted) noexcept {
   const std::lock_guard locked(caches_mutex);
-  const auto found = std::ranges::find_if(
-      caches, [&](const auto& one) { return one.second != nullptr && is_wanted(one.first); });
-  return found != caches.end() ? caches.extract(found).mapped() : nullptr;
+  std::erase_if(caches, [&](const auto& one) {
+    if (one.second == nullptr || !is_wanted(one.first.first, one.second)) return false;
+    job::destroy_cache(one.second);
+    return true;
+  });
 }
 
 bool acquire(Held& held, ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access) noexcept {
-  pindown_cache* const cache = cache_of(pd);
+  if ((access & kRemoteChanges) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) return false;
+  pindown_cache* const cache = cache_of(pd, access);
   pindown_region* region = nullptr;
   if (pindown_acquire_iova(cache, address, length, iova, access, &region) != 0) return false;
   held = {*static_cast<ibv_mr*>(pindown_region_handle(region)), cache, region, access};
@@ -111,18 +117,17 @@ int deregister(ibv_mr* mr) noexcept {
 
 // If the program still has a registration there, verbs refuses, and the cache must last.
 int free_domain(ibv_pd* pd) noexcept {
-  pindown_cache* const cache = cache_of(pd, false);
-  pindown_stats stats{};
-  stats.struct_size = sizeof(stats);
-  if (cache != nullptr && pindown_flush_all(cache) == 0 && pindown_cache_stats(cache, &stats) == 0 &&
-      stats.regions == 0)
-    job::destroy_cache(take_cache_if([&](const ibv_pd* other) { return other == pd; }));
+  end_caches_if([&](const ibv_pd* domain, pindown_cache* cache) {
+    pindown_stats stats{};
+    stats.struct_size = sizeof(stats);
+    return domain == pd && pindown_flush_all(cache) == 0 && pindown_cache_stats(cache, &stats) == 0 &&
+           stats.regions == 0;
+  });
   return verbs().dealloc_pd(pd);
 }
 
 void end_caches_of(const ibv_context* device) noexcept {
-  while (pindown_cache* cache = take_cache_if([&](const ibv_pd* pd) { return pd->context == device; }))
-    job::destroy_cache(cache);
+  end_caches_if([&](const ibv_pd* domain, pindown_cache*) { return domain->context == device; });
 }
 
 // Deregistration is redirected first, so that a partial failure is safe.
