@@ -9,6 +9,7 @@ add_library(pindown_objects OBJECT
   base/system.cpp
   base/thread.cpp
   base/thread_list.cpp
+  base/thread_word.cpp
   config/system_limits.cpp
   device/callers_dmabuf.cpp
   device/cuda.cpp

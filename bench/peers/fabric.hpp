@@ -77,15 +77,15 @@ class Peer {
     fi_freeinfo(none);
     if (std::getenv("BENCH_IMPORT") == nullptr) return;
     using pindown::fabric::ImportedMonitor;
-    static ImportedMonitor* imported = nullptr;
-    static fi_ops_mem_monitor callbacks = ImportedMonitor::callbacks<imported>();
-    static fid_mem_monitor handle{{FI_CLASS_MEM_MONITOR, nullptr, nullptr}, &callbacks, nullptr};
+    static fid_mem_monitor handle{{FI_CLASS_MEM_MONITOR, nullptr, nullptr}, nullptr, nullptr};
+    auto* imported = new ImportedMonitor({"libfabric", &handle, nullptr, false, 1024});
+    handle.export_ops = imported;
     fid* caches = nullptr;
     require(fi_open(FI_VERSION(1, 13), "mr_cache", nullptr, 0, 0, &caches, nullptr) == 0 &&
                 fi_import_fid(caches, &handle.fid, 0) == 0 && fi_close(caches) == 0 &&
                 std::atexit([] { fi_close(&handle.fid); }) == 0,
             "importing the monitor");
-    imported = new ImportedMonitor({&handle, handle.import_ops->notify, false});
+    imported->tell_of_changes_by(handle.import_ops->notify);
   }
   static int pin(FabricCache* cache, FabricEntry* entry) {
     const auto [address, length] = entry->bytes;

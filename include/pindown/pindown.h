@@ -243,8 +243,7 @@ typedef struct pindown_options {
   uint64_t max_regions;
   uint64_t local_ranks; /* the processes that share this node's automatic budget; 0 means 1 */
   /* For the regions of GPU memory and dmabufs, which max_bytes does not count. One that does not fit beside
-   * those that are held is not kept. With PINDOWN_AUTO, they are evicted only when the backend has no room.
-   */
+   * those that are held is not kept. PINDOWN_AUTO is half the node's own memory, over local_ranks. */
   uint64_t max_device_bytes;
   uint64_t flags_off; /* flags that stay off, whatever the environment says */
 } pindown_options;

@@ -1,4 +1,4 @@
-/* Usage: mpi_check [--gpu]
+/* Usage: mpi_check [--gpu | --spawn]
  * The program that `pindown check --mpi` builds. Each rank of the lower half sends to one of the upper, from
  * each kind of buffer in turn. For each kind, rank 0 prints
  * "pindown-check KIND WRONG MESSAGES REGISTRATIONS MICROSECONDS". It is one file, for any site's mpicc. */
@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -50,6 +51,7 @@ COUNTED(ibv_reg_dmabuf_mr)
 
 /* Each kind gives the buffer for the next few messages. It gets the last one, or NULL the first time. */
 
+static MPI_Comm group;
 static int rank;
 static void* cuda;
 
@@ -64,6 +66,12 @@ static char* reused(char* last) { return last != NULL ? last : malloc(SIZE); }
 static char* freed(char* last) {
   free(last);
   return malloc(40 << 20); /* glibc always returns this much to the kernel */
+}
+
+/* As NumPy's arrays are, each is used once. */
+static char* temporary(char* last) {
+  free(last);
+  return malloc((size_t)2 * SIZE);
 }
 
 static char* unmapped(char* last) {
@@ -101,6 +109,30 @@ static char* shared_window(char* last) {
   if (MPI_Win_allocate_shared(SIZE, 1, MPI_INFO_NULL, node, &last, &window) != MPI_SUCCESS) last = NULL;
   MPI_Comm_free(&node);
   return last;
+}
+
+static MPI_Win plain_window = MPI_WIN_NULL;
+
+static char* allocated_window(char* last) {
+  if (last != NULL) return last;
+  MPI_Comm copy = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+  MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN);
+  if (MPI_Win_allocate(SIZE, 1, MPI_INFO_NULL, copy, &last, &plain_window) != MPI_SUCCESS) last = NULL;
+  MPI_Comm_free(&copy);
+  return last;
+}
+
+static char* shared_anonymous(char* last) {
+  return last != NULL ? last : map(NULL, MAP_SHARED | MAP_ANONYMOUS, -1);
+}
+
+static char* segment(char* last) {
+  if (last != NULL) return last;
+  const int id = shmget(IPC_PRIVATE, SIZE, 0600);
+  last = shmat(id, NULL, 0);
+  shmctl(id, IPC_RMID, NULL);
+  return last != (char*)-1 ? last : NULL;
 }
 
 static char* shared_file(char* last) {
@@ -147,7 +179,7 @@ struct kind {
 static double exchange(const struct kind* kind, char* buffer, int message, long* wrong) {
   static char staged[SIZE];
   int ranks = 0;
-  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  MPI_Comm_size(group, &ranks);
   const int half = ranks / 2;
   const int sends = rank < half;
   const char pattern = (char)(message + 1);
@@ -155,11 +187,11 @@ static double exchange(const struct kind* kind, char* buffer, int message, long*
   memset(bytes, sends ? pattern : 0, SIZE);
   if (kind->on_gpu) call_cuda("cuMemcpyHtoD_v2", buffer, (uintptr_t)staged, SIZE);
 
-  MPI_Barrier(MPI_COMM_WORLD);
+  MPI_Barrier(group);
   if (rank >= 2 * half) return 0;
   const double start = MPI_Wtime();
-  if (sends) MPI_Send(buffer, SIZE, MPI_CHAR, rank + half, 0, MPI_COMM_WORLD);
-  if (!sends) MPI_Recv(buffer, SIZE, MPI_CHAR, rank - half, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  if (sends) MPI_Send(buffer, SIZE, MPI_CHAR, rank + half, 0, group);
+  if (!sends) MPI_Recv(buffer, SIZE, MPI_CHAR, rank - half, 0, group, MPI_STATUS_IGNORE);
   const double seconds = MPI_Wtime() - start;
 
   if (kind->on_gpu) call_cuda("cuMemcpyDtoH_v2", staged, (uintptr_t)buffer, SIZE);
@@ -175,7 +207,7 @@ static int in_order(const void* a, const void* b) {
 static void try_kind(const struct kind* kind) {
   char* buffer = kind->next(NULL);
   int everywhere = buffer != NULL;
-  MPI_Allreduce(MPI_IN_PLACE, &everywhere, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+  MPI_Allreduce(MPI_IN_PLACE, &everywhere, 1, MPI_INT, MPI_MIN, group);
   /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): each kind's last buffer stays until the exit */
   if (!everywhere || buffer == NULL) return;
 
@@ -183,19 +215,38 @@ static void try_kind(const struct kind* kind) {
   double seconds[MESSAGES];
   long wrong = 0;
   for (int message = 0; message < MESSAGES; ++message) {
-    if (message != 0 && message % USES_BETWEEN_CHANGES == 0) buffer = kind->next(buffer);
+    if (message != 0 && (message % USES_BETWEEN_CHANGES == 0 || kind->next == temporary))
+      buffer = kind->next(buffer);
     seconds[message] = exchange(kind, buffer, message, &wrong);
   }
   qsort(seconds, MESSAGES, sizeof(double), in_order);
   double worst[2] = {(double)(registrations - before), seconds[MESSAGES / 2] * 1e6};
   int ranks = 0;
-  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  MPI_Allreduce(MPI_IN_PLACE, worst, 2, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-  MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+  MPI_Comm_size(group, &ranks);
+  MPI_Allreduce(MPI_IN_PLACE, worst, 2, MPI_DOUBLE, MPI_MAX, group);
+  MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_LONG, MPI_SUM, group);
   if (rank == 0 && kind->name != NULL)
     printf("pindown-check %s %ld %d %.0f %.1f\n", kind->name, wrong, ranks / 2 * MESSAGES, worst[0],
            worst[1]);
   fflush(stdout);
+}
+
+/* The first rank starts one more, and sends to it. */
+static void try_a_spawned_rank(char* program) {
+  static const struct kind kinds[] = {{NULL, reused, 0}, {"spawned", discarded, 0}};
+  char* words[] = {"--spawn", NULL};
+  MPI_Comm other = MPI_COMM_NULL;
+  MPI_Comm_get_parent(&other);
+  const int is_child = other != MPI_COMM_NULL;
+  if (!is_child && rank != 0) return;
+  if (!is_child)
+    MPI_Comm_spawn(program, words, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other, MPI_ERRCODES_IGNORE);
+  MPI_Intercomm_merge(other, is_child, &group);
+  MPI_Comm_rank(group, &rank);
+  try_kind(&kinds[0]);
+  try_kind(&kinds[1]);
+  MPI_Comm_free(&group);
+  MPI_Comm_disconnect(&other);
 }
 
 int main(int argc, char** argv) {
@@ -203,11 +254,15 @@ int main(int argc, char** argv) {
   static const struct kind kinds[] = {{NULL, reused, 0},
                                       {"reused", reused, 0},
                                       {"freed", freed, 0},
+                                      {"temporary", temporary, 0},
                                       {"unmapped", unmapped, 0},
                                       {"discarded", discarded, 0},
                                       {"static", static_array, 0},
                                       {"window", shared_window, 0},
+                                      {"rma_window", allocated_window, 0},
                                       {"dev_shm", shared_file, 0},
+                                      {"shared_anon", shared_anonymous, 0},
+                                      {"sysv", segment, 0},
                                       {"gpu", gpu, 1},
                                       {"gpu_freed", gpu_freed, 1}};
   if (argc > 1 && strcmp(argv[1], "--gpu") == 0) start_cuda();
@@ -215,6 +270,8 @@ int main(int argc, char** argv) {
   int ranks = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  if (argc > 1 && strcmp(argv[1], "--spawn") == 0) return try_a_spawned_rank(argv[0]), MPI_Finalize();
+  group = MPI_COMM_WORLD;
   require(ranks >= 2, "finding a second rank");
   char version[MPI_MAX_LIBRARY_VERSION_STRING];
   int length = 0;
@@ -224,5 +281,6 @@ int main(int argc, char** argv) {
     if (!kinds[i].on_gpu || cuda != NULL) try_kind(&kinds[i]);
   }
   if (window != MPI_WIN_NULL) MPI_Win_free(&window);
+  if (plain_window != MPI_WIN_NULL) MPI_Win_free(&plain_window);
   return MPI_Finalize();
 }

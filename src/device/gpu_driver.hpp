@@ -14,6 +14,8 @@ namespace pindown::detail {
 inline constexpr Refusal kManagedMemory{EOPNOTSUPP, "the range is a GPU's managed memory, whose pages move"};
 inline constexpr Refusal kPooledMemory{
     EOPNOTSUPP, "the range is from a GPU's stream-ordered pool, whose pages may change"};
+inline constexpr Refusal kSmallAllocation{
+    EOPNOTSUPP, "the range is from a pool of the GPU's driver, which tells of no free"};
 inline constexpr Refusal kUnidentified{EOPNOTSUPP,
                                        "the GPU's driver does not identify the range's allocation"};
 

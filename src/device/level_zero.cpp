@@ -45,7 +45,10 @@ class LevelZero final : public GpuDriver {
     if (found.memory_type != kOnDevice) return std::nullopt;
     const Range range = range_at(address);
     if (range.empty()) return Allocation{{address, UINTPTR_MAX}, 0, &kUnidentified};
-    return Allocation{range, found.id + 1};
+    // Small allocations may come from a pool, and have its id.
+    const uint64_t id = found.id + 1;
+    return Allocation{range, id,
+                      id_at(range.begin - 1) == id || id_at(range.end) == id ? &kSmallAllocation : nullptr};
   }
 
   [[nodiscard]] uint64_t id_at(uintptr_t address) const noexcept override {
@@ -53,12 +56,12 @@ class LevelZero final : public GpuDriver {
     return found.memory_type == kOnDevice ? found.id + 1 : 0;  // its ids may start at 0
   }
 
-  // The driver exports a whole allocation, and keeps the descriptor as its own.
+  // The driver exports a whole allocation or pool, and keeps the descriptor as its own.
   [[nodiscard]] ExportedDmabuf export_dmabuf(Range bytes) const noexcept override {
     const Range range = range_at(bytes.begin);
     ExportRequest request;
     if (!range.contains(bytes) || properties_of(range.begin, &request).memory_type != kOnDevice) return {};
-    return {Descriptor::copy_of(request.file), bytes.begin - range.begin};
+    return {Descriptor::copy_of(request.file), bytes.begin - first_with_the_id_at(range.begin)};
   }
 
  private:
@@ -78,6 +81,16 @@ class LevelZero final : public GpuDriver {
     Properties found{.next = request};
     void* own = context();
     return own != nullptr && get_properties_(own, address, &found, nullptr) == 0 ? found : Properties();
+  }
+
+  [[nodiscard]] uintptr_t first_with_the_id_at(uintptr_t address) const noexcept {
+    const uint64_t id = id_at(address);
+    size_t step = 1;
+    while (step <= address && id_at(address - step) == id) step *= 2;
+    while ((step /= 2) != 0) {
+      if (id_at(address - step) == id) address -= step;
+    }
+    return address;
   }
 
   [[nodiscard]] Range range_at(uintptr_t address) const noexcept {

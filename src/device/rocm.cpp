@@ -16,6 +16,7 @@ struct PointerInfo {
   uint64_t owner = 0;
 };
 constexpr uint32_t kAllocatedByHsa = 1;
+constexpr uint32_t kMappedChunk = 6;
 constexpr int kAgentsDeviceType = 17;
 constexpr uint32_t kGpu = 1;
 constexpr int kHipBufferId = 7;
@@ -32,15 +33,17 @@ class Rocm final : public GpuDriver {
   [[nodiscard]] pindown_memory_kind kind() const noexcept override { return PINDOWN_MEMORY_ROCM; }
 
   [[nodiscard]] std::optional<Allocation> allocation_at(uintptr_t address) const noexcept override {
-    const Range range = gpu_range_at(address);
-    if (range.empty()) return std::nullopt;
+    const PointerInfo info = info_on_gpu(address);
+    // Of a chunk, it tells neither where it begins nor when it is replaced.
+    if (info.type == kMappedChunk) return Allocation{{address, UINTPTR_MAX}, 0, &kUnidentified};
+    if (info.type != kAllocatedByHsa) return std::nullopt;
     const uint64_t id = hip_id(address);
-    return Allocation{range, id, id == 0 ? &kUnidentified : nullptr};
+    return Allocation{{info.base, info.base + info.bytes}, id, id == 0 ? &kUnidentified : nullptr};
   }
 
   // HIP is asked only about what HSA has, since a failure would become the program's hipGetLastError.
   [[nodiscard]] uint64_t id_at(uintptr_t address) const noexcept override {
-    return gpu_range_at(address).empty() ? 0 : hip_id(address);
+    return info_on_gpu(address).type == kAllocatedByHsa ? hip_id(address) : 0;
   }
 
   [[nodiscard]] ExportedDmabuf export_dmabuf(Range bytes) const noexcept override {
@@ -51,13 +54,15 @@ class Rocm final : public GpuDriver {
   }
 
  private:
-  [[nodiscard]] Range gpu_range_at(uintptr_t address) const noexcept {
+  // Its type is 0 unless the address is in a GPU's memory.
+  [[nodiscard]] PointerInfo info_on_gpu(uintptr_t address) const noexcept {
     PointerInfo info;
     uint32_t owners_type = 0;
-    const bool on_gpu = pointer_info_(address, &info, nullptr, nullptr, nullptr) == 0 &&
-                        info.type == kAllocatedByHsa && address - info.base < info.bytes &&
-                        agent_info_(info.owner, kAgentsDeviceType, &owners_type) == 0 && owners_type == kGpu;
-    return on_gpu ? Range{info.base, info.base + info.bytes} : Range();
+    const bool on_gpu =
+        pointer_info_(address, &info, nullptr, nullptr, nullptr) == 0 &&
+        (info.type == kMappedChunk || (info.type == kAllocatedByHsa && address - info.base < info.bytes)) &&
+        agent_info_(info.owner, kAgentsDeviceType, &owners_type) == 0 && owners_type == kGpu;
+    return on_gpu ? info : PointerInfo();
   }
 
   // HIP's ids may start at 0, and some versions write only 32 bits.

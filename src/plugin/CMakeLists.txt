@@ -11,12 +11,27 @@ function(add_plugin name)
   install(TARGETS ${name} DESTINATION ${plugin_dir} COMPONENT tools)
 endfunction()
 
-add_plugin(pindown-preload allocator.c preload.c)
-set_source_files_properties(allocator.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-builtin;-fno-plt;-fno-sanitize=all")
-target_link_libraries(pindown-preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# The preloaded library must load in any container, and must not bring a library ahead of the program's own
+# choice. So it names only libc and libdl, and no version of their symbols.
+add_plugin(pindown-preload preload/allocator.c preload/attach.c preload/entries.c preload/launch.c preload/plugins.c
+  preload/symbols.c)
+file(RELATIVE_PATH plugins_to_bin ${CMAKE_INSTALL_FULL_LIBDIR}/pindown ${CMAKE_INSTALL_FULL_BINDIR})
+target_compile_definitions(pindown-preload PRIVATE _GNU_SOURCE PINDOWN_PLUGINS_TO_COMMAND="${plugins_to_bin}/pindown")
+target_compile_options(pindown-preload PRIVATE -O2 -fno-builtin -fno-plt -fno-sanitize=all -Wp,-U_FORTIFY_SOURCE)
+target_link_options(pindown-preload PRIVATE -nostdlib LINKER:-z,undefs LINKER:--no-as-needed)
+target_link_libraries(pindown-preload PRIVATE gcc)
+set_target_properties(pindown-preload PROPERTIES INSTALL_RPATH "")
+foreach(name c.so.6 dl.so.2)
+  add_library(empty_${name} MODULE preload/empty.c)
+  target_compile_options(empty_${name} PRIVATE -fno-sanitize=all)
+  target_link_options(empty_${name} PRIVATE -nostdlib LINKER:-soname,lib${name})
+  set_target_properties(empty_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_options(pindown-preload PRIVATE $<TARGET_FILE:empty_${name}>)
+  add_dependencies(pindown-preload empty_${name})
+endforeach()
 
 set(own_threads ../base/exit_watch.cpp ../base/thread.cpp ../base/thread_list.cpp)
-add_plugin(pindown-job job/foreign_monitor.cpp job/imports.cpp job/job.cpp job/place.cpp job/record.cpp
+add_plugin(pindown-job job/chores.cpp job/foreign_monitor.cpp job/job.cpp job/place.cpp job/record.cpp
   job/report.cpp ${own_threads})
 target_include_directories(pindown-job SYSTEM PUBLIC ${verbs_INCLUDE_DIRS})
 target_link_libraries(pindown-job PUBLIC pindown pindown_boost Threads::Threads ${CMAKE_DL_LIBS}
@@ -36,7 +51,7 @@ endif()
 
 if(ucx_FOUND)
   add_plugin(uct_pindown ucx/component.cpp ucx/domain.cpp ucx/entries.cpp ucx/guard.cpp ucx/guard_trial.cpp
-    ucx/library.cpp)
+    ucx/library.cpp ucx/site_settings.cpp)
   target_include_directories(uct_pindown SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
   target_link_libraries(uct_pindown PRIVATE pindown-job)
 else()
@@ -44,7 +59,8 @@ else()
 endif()
 
 if(fabric_FOUND)
-  add_plugin(pindown-fabric fabric/entries.cpp fabric/imported_monitor.cpp ${own_threads})
+  add_plugin(pindown-fabric fabric/entries.cpp fabric/imported_monitor.cpp fabric/library.cpp
+    ${own_threads})
   target_include_directories(pindown-fabric SYSTEM PRIVATE ${fabric_INCLUDE_DIRS})
   target_link_libraries(pindown-fabric PRIVATE pindown-job)
 else()

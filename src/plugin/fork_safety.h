@@ -3,17 +3,22 @@
 #define PINDOWN_PLUGIN_FORK_SAFETY_H
 
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
+
+/* Nor can a block be recycled: a forked child would lack whatever it has come to hold. */
+#define PINDOWN_FORK_INIT_STANDS "ibv_fork_init is in force"
 
 /* Whether the variable is one of the words, which end with a null. */
 static inline bool is_set_to(const char* variable, const char* const* words) {
   const char* value = getenv(variable);
-  char word[16];
-  char more = 0;
-  if (!value || sscanf(value, "%15s %c", word, &more) != 1) return false;
-  while (*words && strcasecmp(word, *words) != 0) ++words;
+  if (!value) return false;
+  const char* const spaces = " \t\r\n";
+  value += strspn(value, spaces);
+  const size_t length = strcspn(value, spaces);
+  if (value[length + strspn(value + length, spaces)] != '\0') return false;
+  while (*words && (strlen(*words) != length || strncasecmp(value, *words, length) != 0)) ++words;
   return *words;
 }
 

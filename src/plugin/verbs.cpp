@@ -26,11 +26,9 @@ namespace cache = job::verbs_cache;
 // The cache's own calls of verbs come here too, and go straight on.
 template <typename Ours, typename Real, typename... Arguments>
 auto through_cache(Ours ours, Real real, Arguments... arguments) {
-  if (job::pinning_for_a_cache || detail::VerbsLibrary::if_loaded() == nullptr) return real(arguments...);
-  job::pinning_for_a_cache = true;
-  const auto result = ours(arguments...);
-  job::pinning_for_a_cache = false;
-  return result;
+  if (job::PinningForACache::now() || detail::VerbsLibrary::if_loaded() == nullptr) return real(arguments...);
+  const job::PinningForACache pinning;
+  return ours(arguments...);
 }
 
 }  // namespace

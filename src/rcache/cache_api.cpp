@@ -203,7 +203,6 @@ int pindown_options_resolve(pindown_options* options) {
     const Amount limits = CacheBudget(settings, {}).configured();
     settings.max_bytes = limits.bytes;
     settings.max_regions = limits.regions;
-    if (settings.max_device_bytes == PINDOWN_AUTO) settings.max_device_bytes = PINDOWN_UNLIMITED;
     write_sized(settings, options, "pindown_options");
   });
 }

@@ -21,8 +21,9 @@ bool DeviceRegions::serves(const Region& region, const Request& request) noexcep
 
 bool DeviceRegions::hit_should_sweep() noexcept {
   constexpr unsigned kHitsForASweep = 32;
-  static constinit thread_local unsigned hits [[gnu::tls_model("initial-exec")]] = 0;
-  return ++hits % kHitsForASweep == 0;
+  static constinit Relaxed<unsigned> hits;
+  hits = hits + 1;
+  return hits % kHitsForASweep == 0;
 }
 
 void DeviceRegions::sweep_unlocking(CacheLock& lock, size_t most) noexcept {

@@ -1,7 +1,6 @@
 #include "rcache/reference_counts.hpp"
 
 #include <linux/membarrier.h>
-#include <pthread.h>
 #include <sys/mman.h>
 
 #include <bit>
@@ -9,55 +8,44 @@
 #include <thread>
 
 #include "base/system.hpp"
+#include "base/thread_word.hpp"
 
 namespace pindown::detail {
 
 namespace {
 
-// Where the calling thread's part is in every cache, in bytes. The part at 0 covers no entry, which sends a
-// thread that has none of its own to the locked path. This lies at one distance from every thread pointer.
-constinit thread_local size_t thread_counters_offset [[gnu::tls_model("initial-exec")]] = 0;
-
 // An exited thread's counters pass to a later thread as they are, since only their sums matter.
 std::array<std::atomic<bool>, ReferenceCounts::kThreads> index_taken;
-constinit thread_local bool enrolled = false;
 
-void free_index(void* taken) {
-  thread_counters_offset = 0;
-  static_cast<std::atomic<bool>*>(taken)->store(false);
-}
+// Where the calling thread's part is in every cache, in bytes. The part at 0 covers no entry, which sends a
+// thread that has none of its own to the locked path.
+const ThreadWord own_part([](void* offset) {
+  index_taken[reinterpret_cast<uintptr_t>(offset) / sizeof(pindown_inline_thread)] = false;
+});
 
 bool membarrier(int command) { return raw_syscall(SYS_membarrier, command, 0, 0) == 0; }
 
 // Registering is slow once a process has several threads, so it happens when the library loads.
-pthread_key_t exit_key;
-const bool counters_work =
-    membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && pthread_key_create(&exit_key, free_index) == 0;
+const bool counters_work = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && own_part.works();
 
 }  // namespace
 
 ReferenceCounts::ReferenceCounts(pindown_inline_cache& shared, Arena& arena)
     : shared_(shared), arena_(arena) {
-  shared.thread_word = static_cast<ptrdiff_t>(reinterpret_cast<uintptr_t>(&thread_counters_offset) -
-                                              reinterpret_cast<uintptr_t>(__builtin_thread_pointer()));
+  shared.thread_word = own_part.distance();
 }
 
 void ReferenceCounts::enrol_thread() noexcept {
-  if (std::exchange(enrolled, true) || !counters_work) return;
+  if (own_part.get() != 0 || !counters_work) return;
   for (size_t index = 1; index < kThreads; ++index) {
-    if (index_taken[index].exchange(true)) continue;
-    if (pthread_setspecific(exit_key, &index_taken[index]) == 0) {
-      thread_counters_offset = index * sizeof(Thread);
-    } else {
-      index_taken[index] = false;
-    }
-    return;
+    if (!index_taken[index] && !index_taken[index].exchange(true))
+      return own_part.set(index * sizeof(Thread));
   }
 }
 
 void ReferenceCounts::extend_own(std::span<const LookupEntry> entries) noexcept {
   Thread& thread = own();
-  if (thread_counters_offset == 0 || thread.covered >= entries.size_bytes()) return;
+  if (own_part.get() == 0 || thread.covered >= entries.size_bytes()) return;
   // A load waits for an earlier store whose address has the same low 12 bits. This offset keeps those bits
   // of a counter and of its entry apart.
   constexpr size_t kSkew = 512;

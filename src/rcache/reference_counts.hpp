@@ -16,8 +16,7 @@ class ReferenceCounts {
 
   ReferenceCounts(pindown_inline_cache& shared, Arena& arena);
 
-  // Gives the calling thread counters until it exits, if some are free and the kernel has membarrier. It may
-  // allocate, so the caller must not have the cache's lock.
+  // Gives the calling thread counters until it exits, if some are free and the kernel has membarrier.
   static void enrol_thread() noexcept;
 
   // These three need no lock. The first takes a reference on the calling thread's counter, if it has one.

@@ -170,6 +170,8 @@ pindown_options read_settings(const pindown_options* options, unsigned used) {
     if (text != nullptr) apply_setting(set, setting.name, text);
     if (setting.limit != nullptr && set.*setting.limit == 0) set.*setting.limit = PINDOWN_AUTO;
   }
+  // On some cards, each gibibyte that is registered makes the next registration slower.
+  if (set.max_device_bytes == PINDOWN_AUTO) set.max_device_bytes = physical_memory() / 2 / set.local_ranks;
   if (set.monitor == 0) set.monitor = PINDOWN_MONITOR_AUTO;
   return set;
 }

@@ -32,9 +32,9 @@ void* from_glibc(const Wanted& wanted, bool zeroed) {
 
 // Threads that collide go to their own arenas for a while, so that our one lock never holds them up.
 bool Recycler::try_lock() noexcept {
-  static constinit thread_local uint8_t calls_to_skip [[gnu::tls_model("initial-exec")]] = 0;
+  Relaxed<uint8_t>& calls_to_skip = skips_[spread(pthread_self()) >> (64 - kSkipBits)].calls;
   if (calls_to_skip != 0) {
-    --calls_to_skip;
+    calls_to_skip = calls_to_skip - 1;
     return false;
   }
   if (lock_.try_lock_briefly()) return true;

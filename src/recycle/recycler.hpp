@@ -59,6 +59,12 @@ class Recycler {
   std::atomic<bool> unpins_are_due_ = false;
   std::atomic<uint32_t> wakes_ = 0;  // a futex
 
+  static constexpr int kSkipBits = 7;
+  struct alignas(64) Skips {
+    Relaxed<uint8_t> calls;
+  };
+  std::array<Skips, 1 << kSkipBits> skips_;  // by a hash of the thread
+
   SpinLock lock_;  // never held around a system call
   ParkedBlocks blocks_;
   HeapPause heap_pause_;

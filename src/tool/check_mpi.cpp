@@ -46,8 +46,8 @@ std::string last_part_of(const std::string& text) {
 }
 
 // A launcher may put a label before each line.
-Json run_job(const std::vector<std::string>& command) {
-  const Finished finished = run_and_capture(command);
+Json run_job(const std::vector<std::string>& command, unsigned most_seconds) {
+  const Finished finished = run_and_capture(command, most_seconds);
   Json job{{"succeeded", finished.succeeded}, {"mpi", ""}, {"kinds", Json::object()}};
   std::string other_output;
   std::istringstream lines(finished.output);
@@ -70,6 +70,8 @@ Json run_job(const std::vector<std::string>& command) {
       other_output += line + '\n';
     }
   }
+  if (finished.timed_out)
+    other_output += text_of("It was ended after ", most_seconds, " seconds (see --timeout).");
   job["output"] = last_part_of(other_output);
   return job;
 }
@@ -133,6 +135,8 @@ void print_comparison(const Json& report) {
     rows.back().push_back(verdict);
   }
   print_table(rows);
+  if (!report["verdicts"].contains("spawned"))
+    std::cout << "\nSpawned ranks were not checked. That needs a launcher that can spawn, and a free slot.\n";
   for (const char* side : {"stock", "pindown"}) {
     if (const std::string output = report[side]["output"]; !output.empty())
       std::cout << "\nThe " << side << " job also printed:\n" << output << '\n';
@@ -156,23 +160,33 @@ int check_mpi(const Arguments& arguments) {
   const Workspace folder;
   const Finished built =
       run_and_capture({arguments.mpicc, "-O1", "-rdynamic", plugin_folder() / "mpi_check.c", "-o",
-                       folder / "mpi_check", "-ldl"});
+                       folder / "mpi_check", "-ldl"},
+                      Arguments().timeout);
   if (!built.succeeded)
     detail::fail(EINVAL, arguments.mpicc, " cannot build the program (see --mpicc):\n",
                  last_part_of(built.output));
-  const auto run_under = [&](std::vector<std::string> command) {
+  const auto run_under = [&](std::vector<std::string> command, const char* option) {
     command.insert(command.begin(), arguments.command.begin(), arguments.command.end());
     command.push_back(folder / "mpi_check");
-    if (arguments.gpu) command.emplace_back("--gpu");
-    return run_job(command);
+    if (option != nullptr) command.emplace_back(option);
+    return run_job(command, arguments.timeout);
   };
 
   // The variable keeps the first job stock even where a site has put pindown in front of every job.
-  const Json stock = run_under({"env", "PINDOWN_DISABLE=yes"});
+  const std::vector<std::string> as_stock{"env", "PINDOWN_DISABLE=yes"};
+  const std::vector<std::string> as_ours{"env",     "PINDOWN_DISABLE=no", own_path(), "run",
+                                         "--stats", folder / "stats",     "--"};
+  const char* const gpu = arguments.gpu ? "--gpu" : nullptr;
+  Json stock = run_under(as_stock, gpu);
   if (stock["kinds"].empty())
     detail::fail(EINVAL, "the job fails even without pindown:\n", stock["output"].get<std::string>());
-  const Json ours =
-      run_under({"env", "PINDOWN_DISABLE=no", own_path(), "run", "--stats", folder / "stats", "--"});
+  Json ours = run_under(as_ours, gpu);
+  // In runs of their own, since many launchers cannot spawn.
+  Json spawned = arguments.no_spawn ? Json::object() : run_under(as_stock, "--spawn")["kinds"];
+  if (spawned.contains("spawned")) {
+    stock["kinds"].update(spawned);
+    ours["kinds"].update(run_under(as_ours, "--spawn")["kinds"]);
+  }
 
   utsname system{};
   uname(&system);

@@ -21,6 +21,8 @@ struct Arguments {
   bool mpi = false;
   bool gpu = false;
   bool agent = false;
+  bool no_spawn = false;
+  unsigned timeout = 300;
   std::string mpicc = "mpicc";
   std::string stats_folder;
   std::string shell = "sh";

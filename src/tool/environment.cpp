@@ -49,7 +49,8 @@ void warn_of_settings_that_defeat_us() {
   };
   warn_unless("OMPI_MCA_rcache", selects("OMPI_MCA_rcache", "pindown"), "Open MPI then keeps its own cache");
   warn_unless("FI_MR_CACHE_MONITOR",
-              value_of("FI_MR_CACHE_MONITOR") == "disabled" || plugin::libfabric_setting() == "off",
+              value_of("FI_MR_CACHE_MONITOR") == "disabled" || value_of("FI_MR_CACHE_MONITOR") == "kdreg2" ||
+                  plugin::libfabric_setting() == "off",
               "libfabric then keeps that monitor, which can miss changes");
   for (const char* name : {"OMPI_MCA_mpi_leave_pinned", "OMPI_MCA_opal_leave_pinned"}) {
     warn_unless(name, !is_off(name), "nothing is then kept for Open MPI's own transports");
@@ -111,6 +112,8 @@ Variables launch_variables(const std::string& stats_folder) {
   preload("libpindown-preload.so");
   if (is_switched_on("PINDOWN_VERBS")) preload("libpindown-verbs.so");
   variables.emplace_back("LD_PRELOAD", preloaded);
+  // AddressSanitizer would refuse to start behind it, if the program has default options of its own.
+  variables.emplace_back("ASAN_OPTIONS", joined(value_of("ASAN_OPTIONS"), "verify_asan_link_order=0"));
   const std::string stats = boost::trim_copy(stats_folder.empty() ? value_of("PINDOWN_STATS") : stats_folder);
   if (!stats.empty()) variables.emplace_back("PINDOWN_STATS", fs::absolute(stats));
   return variables;
@@ -135,12 +138,7 @@ void add_forwarding(Variables& variables) {
   if (self.find(' ') != std::string::npos)
     return complain("Open MPI cannot start ", std::quoted(self),
                     " on other nodes; give mpirun -x LD_PRELOAD -x LD_LIBRARY_PATH");
-  const std::string agent = self + " run --agent --";
-  for (const char* name : {"OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"}) {
-    const std::string users = value_of(name);
-    variables.emplace_back(
-        name, users.ends_with(agent) ? users : boost::trim_copy(detail::text_of(users, ' ', agent)));
-  }
+  variables.emplace_back("PINDOWN_FORWARD", "yes");
 }
 
 void take_forwarded_settings() {

@@ -20,7 +20,8 @@ std::string line_for(const std::string& shell, const std::string& name, std::str
   if (shell == "modulefile") {
     for (const char* special : {"\\", "\"", "$", "["})
       boost::replace_all(value, special, std::string("\\") + special);
-    return (name.starts_with("LD_") ? "append-path " : "setenv ") + name + " \"" + value + "\"";
+    return (name.starts_with("LD_") || name == "ASAN_OPTIONS" ? "append-path " : "setenv ") + name + " \"" +
+           value + "\"";
   }
   value = shell_word(value);
   if (shell == "sh") return "export " + name + "=" + value + ";";
@@ -46,8 +47,8 @@ void put_plugins_in_place(const Arguments& arguments) {
     setenv("PINDOWN_STATS_PID", std::to_string(getpid()).c_str(), 1);
 }
 
-// Open MPI also looks for a program in the folders of its --path, and in the working folder.
-int execute(const std::vector<char*>& words) {
+// A launcher also looks for a program in the working folder, and Open MPI's in the folders of its --path.
+int execute(const std::vector<char*>& words, bool for_a_launcher) {
   const std::string name = words[0];
   const bool as_open_mpi =
       std::getenv("OMPI_COMM_WORLD_RANK") != nullptr && name.find('/') == std::string::npos;
@@ -57,7 +58,7 @@ int execute(const std::vector<char*>& words) {
     execv((std::filesystem::path(folder) / name).c_str(), words.data());
   execvp(words[0], words.data());
   const int error = errno;
-  if (as_open_mpi) execv(words[0], words.data());
+  if (as_open_mpi || for_a_launcher) execv(words[0], words.data());
   return error;
 }
 
@@ -67,8 +68,7 @@ int env(const Arguments& arguments) {
   Json report = new_report("env");
   check_settings();
   if (arguments.shell == "modulefile") {  // it adds to the lists of whoever loads it
-    unsetenv("LD_PRELOAD");
-    unsetenv("LD_LIBRARY_PATH");
+    for (const char* list : {"LD_PRELOAD", "LD_LIBRARY_PATH", "ASAN_OPTIONS"}) unsetenv(list);
   }
   Variables variables = launch_variables(arguments.stats_folder);
   // A site's folder for statistics must not cost a job its cache.
@@ -93,7 +93,7 @@ int run(const Arguments& arguments) {
   std::vector<char*> words;
   for (const std::string& word : arguments.command) words.push_back(const_cast<char*>(word.c_str()));
   words.push_back(nullptr);
-  const int error = execute(words);
+  const int error = execute(words, arguments.agent);
   complain("cannot run ", std::quoted(words[0]), ": ", detail::errno_text(error));
   return error == ENOENT ? kNotFound : kCannotExecute;
 }

@@ -52,6 +52,12 @@ int main(int argc, char** argv) {
     sub->add_option("--mpicc", arguments.mpicc, "The compiler for that job")
         ->capture_default_str()
         ->needs(mpi);
+    sub->add_option("--timeout", arguments.timeout, "Seconds after which each of its runs is ended")
+        ->check(CLI::Range(1U, 86400U))
+        ->capture_default_str()
+        ->needs(mpi);
+    sub->add_flag("--no-spawn", arguments.no_spawn, "Leave out the runs that call MPI_Comm_spawn")
+        ->needs(mpi);
     sub->add_flag("--gpu", arguments.gpu, "Check only the GPU; with --mpi, send from CUDA memory too")
         ->excludes("--monitor");
     sub->footer("Give the launcher after the options:  pindown check --mpi -- mpirun -n 2");

@@ -11,8 +11,9 @@ std::string shell_word(std::string text);
 
 struct Finished {
   bool succeeded;
+  bool timed_out;
   std::string output;  // of both streams
 };
-Finished run_and_capture(const std::vector<std::string>& command);
+Finished run_and_capture(const std::vector<std::string>& command, unsigned most_seconds);
 
 }  // namespace pindown::tool

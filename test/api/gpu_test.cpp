@@ -160,7 +160,58 @@ std::string vendor_name(const testing::TestParamInfo<pindown_memory_kind>& test)
 }
 INSTANTIATE_TEST_SUITE_P(Vendors, Gpu, vendors(), vendor_name);
 
+using LevelZero = Gpu;
+
+TEST_P(LevelZero, AllocationFromTheDriversPoolHasItsOwnBytesAndIsNotKept) {
+  const std::span<char> pool = gpu.allocate(2 * kMiB, "cuMemAllocAsync");
+  for (const size_t offset : {size_t{0}, kMiB + 5 * kPage, 2 * kMiB - kPage}) {
+    EXPECT_FALSE(cache.acquire(pool.subspan(offset, kPage), kWrite).kept());
+    EXPECT_EQ(requests.back().dmabuf_offset, offset);
+  }
+}
+INSTANTIATE_TEST_SUITE_P(Only, LevelZero, testing::Values(PINDOWN_MEMORY_LEVEL_ZERO), vendor_name);
+
+// Two chunks of reserved addresses, of which it returns bytes within the second.
+std::span<char> within_a_chunk(const StandInGpu& gpu) {
+  const std::span<char> reserved = gpu.allocate(2 * kMiB, "cuMemAddressReserve");
+  for (size_t chunk = 0; chunk < 2; ++chunk) gpu.call("cuMemMap", &reserved[chunk * kMiB], kMiB);
+  return reserved.subspan(kMiB + kPage, kPage);
+}
+
+using Chunk = Gpu;
+
+TEST_P(Chunk, IsRegisteredAsADmabufAndKeptOnlyIfItsIdIsProved) {
+  const bool is_cuda = GetParam() == PINDOWN_MEMORY_CUDA;
+  const Registration held = cache.acquire(within_a_chunk(gpu), kWrite);
+  EXPECT_EQ(std::pair(held.memory(), held.kept()), std::pair(GetParam(), is_cuda));
+  EXPECT_TRUE(!is_cuda || requests.back().dmabuf_fd >= 0);
+  unsigned flags = 0;
+  gpu.call("cuCtxGetFlags", &flags);
+  EXPECT_EQ(flags, is_cuda ? 0x80 : 0) << "copies must be synchronous";
+}
+INSTANTIATE_TEST_SUITE_P(Vendors, Chunk, testing::Values(PINDOWN_MEMORY_CUDA, PINDOWN_MEMORY_ROCM),
+                         vendor_name);
+
 using Cuda = WithMock;
+
+TEST_F(Cuda, ChunkIsNotKeptIfTheDriverGivesItsSuccessorTheSameId) {
+  if (dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) != nullptr)
+    GTEST_SKIP() << "an earlier test in this process has used the driver";
+  in_child([&] {
+    setenv("STAND_IN_IDS_GO_BY_ADDRESS", "yes", 1);
+    const StandInGpu gpu;
+    EXPECT_FALSE(cache.acquire(within_a_chunk(gpu), kWrite).kept());
+    EXPECT_TRUE(cache.acquire(gpu.allocate(kMiB), kWrite).kept());
+  });
+}
+
+TEST(DeviceBudget, IsThisRanksShareOfHalfTheNodesMemory) {
+  pindown_options options{};
+  options.struct_size = sizeof(options);
+  options.local_ranks = 4;
+  ASSERT_EQ(pindown_options_resolve(&options), 0);
+  EXPECT_EQ(options.max_device_bytes, sysconf(_SC_PHYS_PAGES) * kPage / 2 / 4);
+}
 
 TEST_F(Cuda, EveryChunkOfReservedAddressesIsChecked) {
   const StandInGpu gpu;

@@ -14,9 +14,9 @@ std::function<void()> during_next_lookup;
 
 }  // namespace
 
-// The guard takes this for UCX's own, so a test can step in after UCX has looked at its queue of unmaps.
+// It comes before the guard, so a test can step in after UCX has looked at its queue of unmaps.
 extern "C" ucs_pgt_region_t* ucs_pgtable_lookup(const ucs_pgtable_t* table, ucs_pgt_addr_t address) {
-  static const auto real = reinterpret_cast<decltype(&ucs_pgtable_lookup)>(dlsym(RTLD_NEXT, __func__));
+  const auto real = reinterpret_cast<decltype(&ucs_pgtable_lookup)>(dlsym(RTLD_NEXT, __func__));
   if (const auto step_in = std::exchange(during_next_lookup, nullptr)) step_in();
   return real(table, address);
 }

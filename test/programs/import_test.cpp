@@ -49,8 +49,8 @@ class Import : public testing::TestWithParam<bool> {
   std::mutex mm_lock;
   std::set<std::pair<uintptr_t, int>> entries;
   std::atomic<size_t> notifications = 0;
-  ImportedMonitor& monitor =
-      *new ImportedMonitor({nullptr, notify, GetParam()});  // it lasts as long as the process
+  ImportedMonitor& monitor = *new ImportedMonitor(
+      {"libfabric", nullptr, notify, GetParam(), 1024});  // it lasts as long as the process
   const Pages pages{4};
 };
 

@@ -12,7 +12,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_FOUND = 500, NOT_SUPPORTED = 801 };
+enum { SUCCESS = 0, INVALID_VALUE = 1, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_SUPPORTED = 801 };
 enum { MOST = 64, SPACING = 64 << 20 };
 #define CONTEXT ((void*)0x1000)
 
@@ -25,8 +25,11 @@ struct allocation {
   int managed;
   int pooled;
   int synchronous;
+  int is_chunk;
 };
 static struct allocation allocations[MOST];
+static __thread int contexts_pushed;
+static unsigned context_flags;
 static uintptr_t addresses;
 static uint64_t last_id;
 static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
@@ -59,7 +62,8 @@ static struct allocation* allocate(uintptr_t address, size_t size) {
   if (ftruncate(file, (off_t)(size + 0xffff) & ~0xffff) != 0) abort();
   if (last_id == 0 || getenv("STAND_IN_REUSES_IDS") == NULL) ++last_id;
   *made = (struct allocation){
-      address, size, last_id, file, mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0), 0, 0, 0};
+      address, size, last_id, file, mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0),
+      0,       0,    0,       0};
   pthread_mutex_unlock(&mutex);
   return made;
 }
@@ -108,12 +112,22 @@ int cuMemAddressReserve(uintptr_t* address, size_t size) {
   return SUCCESS;
 }
 int cuMemMap(uintptr_t address, size_t size) {
-  const struct allocation* made = allocate(address, size);
-  return made != NULL ? SUCCESS : OUT_OF_MEMORY;
+  struct allocation* made = allocate(address, size);
+  made->is_chunk = 1;
+  if (getenv("STAND_IN_IDS_GO_BY_ADDRESS") != NULL) made->id = address;
+  return SUCCESS;
 }
 int cuMemUnmap(uintptr_t address) {
   const int result = stand_in_free(address);
   return result;
+}
+
+int cuCtxPushCurrent_v2(void) { return ++contexts_pushed, SUCCESS; }
+int cuCtxPopCurrent_v2(void) { return --contexts_pushed, SUCCESS; }
+int cuCtxGetFlags(unsigned* flags) { return *flags = context_flags, SUCCESS; }
+int cuCtxSetFlags(unsigned flags) { return context_flags = flags, SUCCESS; }
+int cuMemGetAllocationGranularity(size_t* size, const int* properties) {
+  return *size = 2 << 20, properties[1] == 0 ? SUCCESS : NOT_SUPPORTED; /* no handle can be shared */
 }
 
 int cuMemGetAddressRange_v2(uintptr_t* address, size_t* size, uintptr_t within) {
@@ -148,7 +162,7 @@ int cuPointerGetAttribute(void* value, int attribute, uintptr_t address) {
   const int exists = found.size != 0;
   switch (attribute) {
     case CONTEXT_OF:
-      *(void**)value = exists ? CONTEXT : NULL;
+      *(void**)value = exists && !found.is_chunk ? CONTEXT : NULL;
       break;
     case POOL:
       *(void**)value = found.pooled ? CONTEXT : NULL;
@@ -189,6 +203,7 @@ int cuPointerGetAttributes(unsigned count, const int* attributes, void** values,
 int cuPointerSetAttribute(const int* value, int attribute, uintptr_t address) {
   pthread_mutex_lock(&mutex);
   struct allocation* found = find(address);
+  if (found != NULL && found->is_chunk) found = NULL;
   if (found != NULL && attribute == 6) found->synchronous = *value;
   pthread_mutex_unlock(&mutex);
   return found != NULL ? SUCCESS : INVALID_VALUE;
@@ -201,6 +216,7 @@ int cuMemGetHandleForAddressRange(int* dmabuf, uintptr_t address, size_t size) {
   if (found == NULL || (address | size) % getpagesize() != 0 ||
       address + size > found->address + found->size + 0xffff)
     return INVALID_VALUE;
+  if (found->is_chunk && contexts_pushed == 0) return INVALID_CONTEXT;
   char path[40];
   snprintf(path, sizeof(path), "/proc/self/fd/%d", found->file);
   *dmabuf = open(path, O_RDWR | O_CLOEXEC);
@@ -245,14 +261,13 @@ const char* nvmlErrorString(void) { return "an error"; }
 /* UCX needs the rest only to be there. */
 int stand_in_success(void) { return SUCCESS; }
 int stand_in_refusal(void) { return NOT_SUPPORTED; }
-__attribute__((alias("stand_in_success"))) int cuInit(void), cuCtxSetCurrent(void), cuCtxSetFlags(void),
-    cuCtxPushCurrent_v2(void), cuCtxPopCurrent_v2(void), cuDevicePrimaryCtxRelease_v2(void),
-    cuEventDestroy_v2(void), cuEventQuery(void), cuEventRecord(void), cuStreamDestroy_v2(void),
-    cuStreamSynchronize(void), cuMemHostRegister_v2(void), cuMemHostUnregister(void), cuMemCreate(void),
-    cuMemRelease(void), cuMemSetAccess(void), cuMemAddressFree(void), cuMemPoolTrimTo(void);
-__attribute__((alias("stand_in_refusal"))) int cuMemRetainAllocationHandle(void),
-    cuMemGetAllocationGranularity(void), cuIpcCloseMemHandle(void), cuIpcGetMemHandle(void),
-    cuIpcOpenMemHandle_v2(void), cuMemExportToShareableHandle(void),
+__attribute__((alias("stand_in_success"))) int cuInit(void), cuCtxSetCurrent(void),
+    cuDevicePrimaryCtxRelease_v2(void), cuEventDestroy_v2(void), cuEventQuery(void), cuEventRecord(void),
+    cuStreamDestroy_v2(void), cuStreamSynchronize(void), cuMemHostRegister_v2(void),
+    cuMemHostUnregister(void), cuMemCreate(void), cuMemRelease(void), cuMemSetAccess(void),
+    cuMemAddressFree(void), cuMemPoolTrimTo(void);
+__attribute__((alias("stand_in_refusal"))) int cuMemRetainAllocationHandle(void), cuIpcCloseMemHandle(void),
+    cuIpcGetMemHandle(void), cuIpcOpenMemHandle_v2(void), cuMemExportToShareableHandle(void),
     cuMemGetAllocationPropertiesFromHandle(void), cuMemImportFromShareableHandle(void),
     cuMemPoolDestroy(void), cuMemPoolExportPointer(void), cuMemPoolExportToShareableHandle(void),
     cuMemPoolImportFromShareableHandle(void), cuMemPoolImportPointer(void), cuMemPoolSetAccess(void),

@@ -7,12 +7,11 @@
 int cuPointerGetAttribute(void* value, int attribute, uintptr_t address);
 int cuMemGetAddressRange_v2(uintptr_t* address, size_t* size, uintptr_t within);
 int cuMemGetHandleForAddressRange(int* dmabuf, uintptr_t address, size_t size);
-enum { BUFFER_ID = 7, IS_MANAGED = 8 };
+enum { ITS_CONTEXT = 1, BUFFER_ID = 7, IS_MANAGED = 8, POOL = 17 };
 
-static int is_managed(uintptr_t address) {
-  int managed = 0;
-  cuPointerGetAttribute(&managed, IS_MANAGED, address);
-  return managed;
+static int has(int attribute, uintptr_t address) {
+  void* value = NULL;
+  return cuPointerGetAttribute(&value, attribute, address) == 0 && value != NULL;
 }
 
 struct pointer_info {
@@ -26,7 +25,11 @@ struct pointer_info {
 /* An agent's handle is its type: 0 for the host, which owns managed memory, and 1 for a GPU. */
 int hsa_amd_pointer_info(uintptr_t address, struct pointer_info* info) {
   info->type = cuMemGetAddressRange_v2(&info->base, &info->bytes, address) == 0;
-  info->owner = !is_managed(address);
+  if (info->type != 0 && !has(ITS_CONTEXT, address)) { /* a chunk, whose base is not told */
+    info->type = 6;
+    info->base = address;
+  }
+  info->owner = !has(IS_MANAGED, address);
   return info->size < sizeof(*info);
 }
 int hsa_agent_get_info(uint64_t agent, int attribute, uint32_t* value) {
@@ -56,17 +59,21 @@ int zeContextCreate(void* driver, const uint32_t* type, void** context) {
   return *context = driver, *type != 0xd;
 }
 int zeMemGetAddressRange(const void* context, uintptr_t address, uintptr_t* base, size_t* size) {
-  return context == NULL || cuMemGetAddressRange_v2(base, size, address);
+  enum { PIECE = 64 << 10 }; /* a pool is cut into allocations, which share its id and its dmabuf */
+  if (context == NULL || cuMemGetAddressRange_v2(base, size, address) != 0) return 1;
+  if (has(POOL, address)) *base += (address - *base) / PIECE * PIECE, *size = PIECE;
+  return 0;
 }
 /* An exported descriptor stays the driver's, which fails if the caller has closed it. */
 int zeMemGetAllocProperties(const void* context, uintptr_t address, struct properties* found) {
   static int exported = -1;
   if (context == NULL || found->type != 0x17) return 1;
   if (cuPointerGetAttribute(&found->id, BUFFER_ID, address) != 0) return found->memory_type = 0, 0;
-  found->memory_type = is_managed(address) ? 3 : 2;
+  found->memory_type = has(IS_MANAGED, address) ? 3 : 2;
   if (found->next == NULL) return 0;
   if (found->next->type != 0x1a || (exported >= 0 && close(exported) != 0)) return 1;
   exported = -1;
+  cuMemGetAddressRange_v2(&address, NULL, address);
   const int result = cuMemGetHandleForAddressRange(&exported, address, getpagesize());
   return found->next->dmabuf = exported, result;
 }

@@ -2,12 +2,38 @@
 
 #include <rdma/fi_errno.h>
 
-#include <cstdlib>
 #include <utility>
+
+#include "plugin/job/chores.hpp"
 
 namespace pindown::fabric {
 
 using detail::Range;
+
+ImportedMonitor::ImportedMonitor(Importer importer)
+    : fi_ops_mem_monitor{
+          sizeof(fi_ops_mem_monitor),
+          [](fid_mem_monitor* handle) { return of(handle).begin(), 0; },
+          [](fid_mem_monitor* handle) { of(handle).end_every_entry(), pindown_job_write_stats(false); },
+          [](fid_mem_monitor* handle, const void* at, size_t length) {
+            return of(handle).subscribe(bytes_of(at, length));
+          },
+          [](fid_mem_monitor* handle, const void* at, size_t length) {
+            of(handle).unsubscribe(bytes_of(at, length));
+          },
+          [](fid_mem_monitor* handle, const void* at, size_t length) {
+            return of(handle).valid(bytes_of(at, length));
+          }},
+      importer_(std::move(importer)) {}
+
+// libfabric is told of freed memory even if the program makes no call, as its own monitors would tell it.
+void ImportedMonitor::begin() noexcept {
+  job::note_way(importer_.name, "import");
+  job::start_chore(this, [this] {
+    const std::lock_guard locked(mutex_);
+    if (!watches_.empty()) catch_up({});
+  });
+}
 
 void ImportedMonitor::catch_up(Range bytes) noexcept {
   if (monitor_.count_for(bytes) == count_) return;
@@ -62,13 +88,11 @@ bool ImportedMonitor::valid(Range bytes) noexcept {
 
 // After a refusal, libfabric uses the registration once.
 int ImportedMonitor::subscribe(Range bytes) noexcept try {
-  job::count(&pindown_stats::misses);
-  job::count(&pindown_stats::bytes_registered, static_cast<int64_t>(bytes.size()));
+  job::count_miss(bytes.size());
   const std::lock_guard locked(mutex_);
   const char* refusal = add_entry(bytes);
   if (refusal == nullptr) return 0;
   job::count_uncached(refusal, bytes.size());
-  job::watch_costs();
   return -FI_ENOSYS;
 } catch (const std::bad_alloc&) {
   return -FI_ENOMEM;
@@ -109,17 +133,13 @@ void ImportedMonitor::end_entry(Watches::iterator watch) noexcept {
 
 // Before 2.1, libfabric evicts without a word. So ranges that have had no hit for long are given up.
 void ImportedMonitor::sweep() noexcept {
-  constexpr size_t kLibfabricsDefault = 1024;
-  const char* setting = std::getenv("FI_MR_CACHE_MAX_COUNT");
-  const size_t entries =
-      std::max<size_t>(kLibfabricsDefault, setting != nullptr ? std::strtoul(setting, nullptr, 0) : 0);
   for (Watches::value_type& element : watches_) {
     live_.remove(bytes_of(element.first));  // so that its next hit marks it as used
     if (element.second.state != Watch::State::live || std::exchange(element.second.used, false)) continue;
     monitor_.unwatch(&element);
     condemn(element);
   }
-  sweep_at_ = watches_.size() - dead_ + 4 * std::min<size_t>(entries, UINT32_MAX);
+  sweep_at_ = watches_.size() - dead_ + 4 * std::min<size_t>(importer_.most_entries, UINT32_MAX);
 }
 
 // It first gives the program a moment to use the range again, which ends a lone entry with no help.
@@ -158,6 +178,7 @@ void ImportedMonitor::end_every_entry() noexcept {
 }
 
 void ImportedMonitor::stop() noexcept {
+  job::end_chore(this);
   std::unique_lock locked(mutex_);
   stopping_ = true;
   changed_.notify_one();

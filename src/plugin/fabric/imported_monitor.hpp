@@ -20,36 +20,28 @@
 
 namespace pindown::fabric {
 
-// Thread-safe, and nothing here throws. A forked child must make a new one in its place.
-class ImportedMonitor {
+// It is its own table of callbacks. Thread-safe, and only the constructor throws. A forked child must make a
+// new one in its place.
+class ImportedMonitor : public fi_ops_mem_monitor {
  public:
   // How to reach the libfabric that has imported us.
   struct Importer {
+    std::string name;
     fid_mem_monitor* handle = nullptr;
     decltype(fi_ops_mem_notify::notify) notify = nullptr;
     bool unsubscribes = false;  // it tells us of every entry's end, from 2.1
+    size_t most_entries = 0;    // in one of its caches
   };
-  explicit ImportedMonitor(const Importer& importer) : importer_(importer) {}
+  explicit ImportedMonitor(Importer importer);
   [[nodiscard]] Importer importer() const { return importer_; }
+  // That is known only once it has imported us.
+  void tell_of_changes_by(decltype(Importer::notify) notify) noexcept { importer_.notify = notify; }
 
-  // libfabric's callbacks. `end_every_entry` comes when its last cache has gone.
+  // What the callbacks do. `end_every_entry` comes when libfabric's last cache has gone.
   int subscribe(detail::Range bytes) noexcept;
   void unsubscribe(detail::Range bytes) noexcept;
   bool valid(detail::Range bytes) noexcept;
   void end_every_entry() noexcept;
-  // Those, as a table. They take no context, so they lead to whichever monitor the variable has.
-  template <ImportedMonitor*& monitor>
-  static constexpr fi_ops_mem_monitor callbacks() {
-    return {
-        sizeof(fi_ops_mem_monitor),
-        [](fid_mem_monitor*) { return 0; },
-        [](fid_mem_monitor*) { monitor->end_every_entry(); },
-        [](fid_mem_monitor*, const void* at, size_t length) {
-          return monitor->subscribe(bytes_of(at, length));
-        },
-        [](fid_mem_monitor*, const void* at, size_t length) { monitor->unsubscribe(bytes_of(at, length)); },
-        [](fid_mem_monitor*, const void* at, size_t length) { return monitor->valid(bytes_of(at, length)); }};
-  }
 
   // Ends our thread, so that nothing more calls libfabric.
   void stop() noexcept;
@@ -71,11 +63,16 @@ class ImportedMonitor {
     detail::Thread thread;
   };
 
+  static ImportedMonitor& of(fid_mem_monitor* handle) {
+    return *static_cast<ImportedMonitor*>(handle->export_ops);
+  }
   static detail::Range bytes_of(const void* address, size_t length) {
     return {reinterpret_cast<uintptr_t>(address), reinterpret_cast<uintptr_t>(address) + length};
   }
 
   static detail::Range bytes_of(Key key) { return {key.first, key.second}; }
+
+  void begin() noexcept;
 
   // These need the lock.
   void catch_up(detail::Range bytes) noexcept;
@@ -87,7 +84,7 @@ class ImportedMonitor {
 
   void drop_dead_entries() noexcept;
 
-  const Importer importer_;
+  Importer importer_;
   detail::Relaxed<uint64_t>& hits_ = job::hit_counter();
   std::mutex mutex_;  // within libfabric's lock, and never held across a call to it
   job::ForeignMonitor monitor_;

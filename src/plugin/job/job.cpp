@@ -7,12 +7,19 @@
 
 #include "base/verbs_library.hpp"
 #include "plugin/fork_safety.h"
+#include "plugin/job/chores.hpp"
 #include "plugin/job/foreign_monitor.hpp"
 #include "plugin/job/place.hpp"
 
 namespace pindown::job {
 
-constinit thread_local bool pinning_for_a_cache [[gnu::tls_model("initial-exec")]] = false;
+detail::Relaxed<bool> PinningForACache::ever_;
+constinit thread_local int PinningForACache::depth_ = 0;
+
+PinningForACache::PinningForACache() noexcept {
+  if (!ever_) ever_ = true;
+  depth_ = depth_ + 1;
+}
 
 const char* objection_to(pindown_options options) noexcept {
   options.struct_size = sizeof(options);
@@ -34,19 +41,31 @@ bool fork_init_stands() noexcept {
   return user_wants_fork_init() || (verbs != nullptr && verbs->is_fork_initialized() == IBV_FORK_ENABLED);
 }
 
-pindown_cache* create_cache(const pindown_backend& backend, pindown_options options) noexcept {
+pindown_cache* create_cache(pindown_backend backend, pindown_options options, SiteLimits limits) noexcept {
   options.struct_size = sizeof(options);
   options.flags |= PINDOWN_SOFT_BUDGET;
   options.local_ranks = place().local_ranks.value_or(1);
+  if (pindown_options resolved = options; pindown_options_resolve(&resolved) == 0) {
+    if (limits.bytes != 0 && limits.bytes < resolved.max_bytes) options.max_bytes = limits.bytes;
+    if (limits.regions != 0 && limits.regions < resolved.max_regions) options.max_regions = limits.regions;
+  }
+  backend.why_not_keep_region = [](void*, const pindown_pin_request*, void*) -> const char* {
+    return watch_costs(), nullptr;
+  };
   pindown_job_join();
   pindown_cache* cache = nullptr;
-  if (pindown_cache_create(&backend, &options, &cache) == 0) return cache;
+  if (pindown_cache_create(&backend, &options, &cache) == 0) {
+    if ((backend.flags & PINDOWN_BACKEND_UNPINS_ANYWHERE) != 0)
+      start_chore(cache, [cache] { pindown_progress(cache); });
+    return cache;
+  }
   static std::atomic<bool> said;
   if (!said.exchange(true)) std::fprintf(stderr, "pindown: not caching: %s\n", pindown_last_error());
   return nullptr;
 }
 
 void destroy_cache(pindown_cache* cache) noexcept {
+  end_chore(cache);
   pindown_cache_destroy(cache);
   pindown_job_write_stats(false);  // the process may yet end without running its exit handlers
 }

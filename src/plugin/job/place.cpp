@@ -49,9 +49,17 @@ Place from_environment() {
             local};
   if (const auto rank = number_in("MV2_COMM_WORLD_RANK"))
     return {rank, number_in("MV2_COMM_WORLD_SIZE"), number_in("MV2_COMM_WORLD_LOCAL_SIZE")};
-  if (const auto rank = number_in("PALS_RANKID"))
-    return {rank, number_in("PMI_SIZE"), number_in("PALS_LOCAL_SIZE")};
-  const auto rank = number_in("PMIX_RANK");
+  if (const auto rank = number_in("PALS_RANKID")) {
+    for (const auto local : {number_in("PALS_LOCAL_SIZE"), number_in("PMI_LOCAL_SIZE")}) {
+      if (local) return {rank, number_in("PMI_SIZE"), local};
+    }
+  }
+  // Flux does not say how many are here. It spreads them evenly unless it is told otherwise.
+  if (const auto ranks = number_in("FLUX_JOB_SIZE"); ranks && number_in("FLUX_TASK_RANK")) {
+    const uint32_t nodes = std::max(number_in("FLUX_JOB_NNODES").value_or(1), 1U);
+    return {number_in("FLUX_TASK_RANK"), ranks, (*ranks + nodes - 1) / nodes};
+  }
+  const auto rank = number_in("PMIX_RANK") ? number_in("PMIX_RANK") : number_in("PALS_RANKID");
   const char* job = std::getenv("PMIX_NAMESPACE");
   if (job != nullptr && std::strncmp(job, "slurm", 5) != 0) return {rank, {}, {}};
   if (const auto ranks = number_in("SLURM_STEP_NUM_TASKS"))

@@ -64,6 +64,13 @@ void count(uint64_t pindown_stats::*counter, int64_t change) noexcept {
   });
 }
 
+void count_miss(uint64_t bytes) noexcept {
+  change_record([&](Record& record) {
+    ++record.stats.misses;
+    record.stats.bytes_registered += bytes;
+  });
+}
+
 void count_uncached(std::string_view reason, uint64_t bytes) noexcept {
   change_record([&](Record& record) {
     ++record.stats.uncached;
@@ -71,6 +78,7 @@ void count_uncached(std::string_view reason, uint64_t bytes) noexcept {
     Uncached& sum = record.uncached[record.latest_reason];
     sum = {sum.count + 1, sum.bytes + bytes};
   });
+  watch_costs();
 }
 
 void note_monitor(unsigned kind) noexcept {

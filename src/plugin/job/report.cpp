@@ -120,6 +120,8 @@ void pindown_job_join() try {
   // The job goes on unwatched.
 }
 
+void pindown_job_note_stock(const char* stack, const char* why) { note_way(stack, "stock", why); }
+
 void pindown_job_write_stats(bool regardless) try {
   const std::string folder = pindown::plugin::trimmed_setting("PINDOWN_STATS");
   if (folder.empty()) return;

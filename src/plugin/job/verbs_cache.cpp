@@ -8,8 +8,7 @@
 #include <mutex>
 
 #include "base/verbs_library.hpp"
-#include "plugin/job/imports.hpp"
-#include "plugin/job/job.hpp"
+#include "plugin/preload.h"
 
 namespace pindown::job::verbs_cache {
 namespace {
@@ -29,6 +28,7 @@ const detail::VerbsLibrary& verbs() noexcept { return *detail::VerbsLibrary::if_
 constexpr unsigned kRemoteChanges = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 constexpr unsigned kRemoteRights = kRemoteChanges | IBV_ACCESS_REMOTE_READ;
 
+SiteLimits site_limits;
 std::mutex caches_mutex;
 auto& caches = *new std::map<std::pair<ibv_pd*, unsigned>, pindown_cache*>;  // null if it could not be made
 
@@ -37,12 +37,8 @@ pindown_cache* cache_of(ibv_pd* pd, unsigned access) noexcept try {
   const auto [found, is_new] = caches.try_emplace({pd, access & kRemoteRights});
   pindown_backend backend{};
   backend.struct_size = sizeof(backend);
-  if (is_new && pindown_verbs_backend(pd, &backend) == 0) {
-    backend.why_not_keep_region = [](void*, const pindown_pin_request*, void*) -> const char* {
-      return job::watch_costs(), nullptr;
-    };
-    found->second = job::create_cache(backend);
-  }
+  if (is_new && pindown_verbs_backend(pd, &backend) == 0)
+    found->second = job::create_cache(backend, {}, site_limits);
   return found->second;
 } catch (const std::bad_alloc&) {
   return nullptr;
@@ -131,10 +127,11 @@ void end_caches_of(const ibv_context* device) noexcept {
 }
 
 // Deregistration is redirected first, so that a partial failure is safe.
-bool put_beneath(const void* address_in_library) noexcept {
+bool put_beneath(const void* address_in_library, SiteLimits limits) noexcept {
   if (detail::VerbsLibrary::if_loaded() == nullptr) return false;
+  site_limits = limits;
   const auto redirect = [&](const char* name, auto* ours) {
-    return job::redirect_import(address_in_library, name, reinterpret_cast<void*>(ours));
+    return pindown_redirect_import(address_in_library, name, reinterpret_cast<void*>(ours));
   };
   if (!redirect("ibv_dereg_mr", deregister) || !redirect("ibv_dealloc_pd", free_domain)) return false;
   const bool in_place = redirect("ibv_reg_mr", register_in_place);

@@ -5,7 +5,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "plugin/entries.h"
+#include "plugin/job/job.hpp"
 
 namespace pindown::job::verbs_cache {
 
@@ -23,6 +23,6 @@ PINDOWN_EXPORT int register_again(ibv_mr* mr, int flags, ibv_pd* pd, void* addre
 PINDOWN_EXPORT void end_caches_of(const ibv_context* device) noexcept;
 
 // Sends one library's calls here, by rewriting its imports. False if they cannot be had.
-PINDOWN_EXPORT bool put_beneath(const void* address_in_library) noexcept;
+PINDOWN_EXPORT bool put_beneath(const void* address_in_library, SiteLimits limits) noexcept;
 
 }  // namespace pindown::job::verbs_cache

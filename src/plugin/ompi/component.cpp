@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "plugin/fork_safety.h"
 #include "plugin/job/job.hpp"
 #include "plugin/ompi/module.hpp"
 
@@ -97,7 +98,7 @@ mca_rcache_base_module_t* create(mca_rcache_base_resources_t* resources) noexcep
     keep_out(why);
     return create_stock(resources, std::string(why).c_str());
   }
-  if (job::fork_init_stands()) return create_stock(resources, "ibv_fork_init is in force");
+  if (job::fork_init_stands()) return create_stock(resources, PINDOWN_FORK_INIT_STANDS);
   mca_rcache_base_module_t* module = create_module(mca_rcache_pindown_component, *resources, given);
   if (module == nullptr) return create_stock(resources, "ours could not be made");
   job::note_way(stack_name(), "component");

@@ -1,7 +1,5 @@
 #include "plugin/ompi/module.hpp"
 
-#include <pindown/verbs.h>
-
 #include <atomic>
 #include <cstring>
 #include <memory>
@@ -58,25 +56,7 @@ class Module : public mca_rcache_base_module_t {
   }
 
   bool start(const pindown_options& options) {
-    pindown_backend backend{};
-    backend.struct_size = sizeof(backend);
-    backend.context = this;
-    backend.flags = PINDOWN_BACKEND_LOCKS_MEMORY;
-    backend.pin = [](void* self, void* addr, size_t length, uint64_t /*iova*/, unsigned access,
-                     void** handle) {
-      job::watch_costs();
-      errno = 0;
-      *handle = static_cast<Module*>(self)->pin(addr, length, access);
-      if (*handle != nullptr) return 0;
-      // BTLs give this status for any failure.
-      return btl_status == OPAL_ERR_OUT_OF_RESOURCE ? job::status_after_failed_pin(-ENOMEM) : -EIO;
-    };
-    backend.unpin = [](void* self, void* handle) {
-      static_cast<Module*>(self)->unpin(*static_cast<Registration*>(handle));
-    };
-    backend.why_not_keep = pindown_verbs_why_not_keep;
-    backend.modes = kAllFlags << kFlagShift;
-    cache_ = job::create_cache(backend, options);
+    cache_ = job::create_cache(job::backend_over(*this, kAllFlags << kFlagShift), options);
     if (cache_ == nullptr) return false;
     // Open MPI decides this where it starts its own hooks, which we have told it not to do.
     int& leave_pinned = *OPAL_SYMBOL(opal_leave_pinned);
@@ -87,6 +67,17 @@ class Module : public mca_rcache_base_module_t {
     if (leave_pinned == -1) leave_pinned = !pipeline && stats.monitor != PINDOWN_MONITOR_NONE ? 1 : 0;
     keeps_ = leave_pinned == 1 || pipeline;
     return true;
+  }
+
+  int pin(void* base, size_t size, unsigned access, void*& handle) {
+    handle = register_with_btl(base, size, access);
+    if (handle != nullptr) return 0;
+    // BTLs give this status for any failure.
+    return btl_status == OPAL_ERR_OUT_OF_RESOURCE ? job::status_after_failed_pin(-ENOMEM) : -EIO;
+  }
+  void unpin(void* handle) const {
+    btl_.deregister_mem(btl_.reg_data, static_cast<Registration*>(handle));
+    std::free(handle);
   }
 
  private:
@@ -104,7 +95,7 @@ class Module : public mca_rcache_base_module_t {
   int acquire_unshared(void* address, size_t size, unsigned access, Registration*& result) {
     const detail::Range pages = detail::pages_of(address, size);
     if (pages.begin == 0) {  // no bytes, or all of them: the BTL knows what it means by that
-      result = pin(address, size, access);
+      result = register_with_btl(address, size, access);
       return btl_status;
     }
     pindown_region* region = nullptr;
@@ -127,12 +118,12 @@ class Module : public mca_rcache_base_module_t {
     if (region != nullptr) {
       pindown_release(cache_, static_cast<pindown_region*>(region));
     } else {
-      unpin(registration);
+      unpin(&registration);
     }
     return OPAL_SUCCESS;
   }
 
-  Registration* pin(void* base, size_t size, unsigned access) {
+  Registration* register_with_btl(void* base, size_t size, unsigned access) {
     auto* made = static_cast<Registration*>(std::calloc(1, std::max(btl_.sizeof_reg, registration_size())));
     btl_status = OPAL_ERR_OUT_OF_RESOURCE;
     if (made == nullptr) return nullptr;
@@ -142,16 +133,10 @@ class Module : public mca_rcache_base_module_t {
     made->flags = access >> kFlagShift;
     made->ref_count = 1;
     access_flags_of(*made) = static_cast<int32_t>(swap_rights(access));
-    job::pinning_for_a_cache = true;
+    const job::PinningForACache pinning;
     btl_status = btl_.register_mem(btl_.reg_data, base, size, made);
-    job::pinning_for_a_cache = false;
     if (btl_status != OPAL_SUCCESS) std::free(std::exchange(made, nullptr));
     return made;
-  }
-
-  void unpin(Registration& registration) const {
-    btl_.deregister_mem(btl_.reg_data, &registration);
-    std::free(&registration);
   }
 
   const mca_rcache_base_resources_t btl_;

@@ -4,23 +4,24 @@ extern "C" {
 #include <ucs/debug/log_def.h>
 }
 
-#include <cstdio>
 #include <cstring>
 #include <utility>
 
 #include "plugin/ucx/domain.hpp"
-#include "plugin/ucx/library.hpp"
+#include "plugin/ucx/site_settings.hpp"
 
 namespace pindown::ucx {
 namespace {
 
 extern "C" void uct_component_register(Component* component);
 
+Library served;  // the one copy of UCX that has the plugin
+int (*original_revoke)(void* request, int8_t status) = nullptr;
 decltype(Component::md_open) original_md_open = nullptr;
 
 void set_unless_chosen(const void* config, const char* setting, const char* value) noexcept {
   if (users_choice(setting) == nullptr)
-    UCX_FUNCTION(uct_config_modify)(const_cast<void*>(config), setting, value);
+    UCX_FUNCTION(served, uct_config_modify)(const_cast<void*>(config), setting, value);
 }
 
 ucs_log_func_rc_t drop_if_hidden(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
@@ -32,7 +33,7 @@ ucs_log_func_rc_t drop_if_hidden(const char* /*file*/, unsigned /*line*/, const 
 // UCX is C, so what it calls here neither allocates nor throws.
 ucs_status_t open_and_wrap(Component* component, const char* name, const void* config, Md** md) noexcept {
   if (!self_stands_in()) {
-    if (has_reg_methods(library.minor)) {
+    if (has_reg_methods(served.minor)) {
       // Another method has a cache or a key of its own beneath ours.
       const char* methods = users_choice("REG_METHODS");
       if (methods != nullptr && std::strcmp(methods, "direct") != 0)
@@ -44,35 +45,38 @@ ucs_status_t open_and_wrap(Component* component, const char* name, const void* c
     set_unless_chosen(config, "MEM_REG_GROWTH", "0ns");
   }
   const ucs_status_t status = original_md_open(component, name, config, md);
-  if (status == UCS_OK) cache_registrations_of(**md, library.minor, self_stands_in());
+  if (status == UCS_OK) cache_registrations_of(**md, served.minor, self_stands_in());
   return status;
+}
+
+// We cannot tell which region the failed request has, and failures are rare.
+int revoke_and_go_on(void* request, int8_t status) noexcept {
+  end_every_cached_key();
+  return original_revoke(request, status);
 }
 
 }  // namespace
 
 bool self_stands_in() noexcept { return std::getenv("PINDOWN_UCX_SELF") != nullptr; }
 
-const char* users_choice(const char* setting) noexcept {
-  for (const char* prefix : {"UCX_IB_", "UCX_"}) {
-    std::array<char, 64> name{};
-    std::snprintf(name.data(), name.size(), "%s%s", prefix, setting);
-    if (const char* value = std::getenv(name.data())) return value;
-  }
-  return nullptr;
-}
-
 void wrap(Component& component) noexcept {
   original_md_open = std::exchange(component.md_open, open_and_wrap);
-  if (ignores_hide_errors(library.minor)) UCX_FUNCTION(ucs_log_push_handler)(drop_if_hidden);
+  if (ignores_hide_errors(served.minor)) UCX_FUNCTION(served, ucs_log_push_handler)(drop_if_hidden);
+  const char* const revoke = "ucp_request_memh_invalidate";
+  original_revoke = served.find<int(void*, int8_t)>(revoke);
+  if (original_revoke != nullptr && revokes_only_from_its_cache(served.minor))
+    pindown_redirect(revoke, reinterpret_cast<void*>(original_revoke),
+                     reinterpret_cast<void*>(revoke_and_go_on));
 }
 
-void register_own_component() noexcept {
+void register_own_component(const Library& of) noexcept {
+  served = of;
   static Component component{{"pindown"}, nullptr, nullptr, {}};
   static MdOps operations{};
   static Md domain{&operations, &component};
   operations.close = [](Md*) {};
   operations.query = [](Md*, void* attributes) {
-    if (library.minor == 13) std::memset(attributes, 0, sizeof(uct_md_attr_t));  // later callers do it
+    if (served.minor == 13) std::memset(attributes, 0, sizeof(uct_md_attr_t));  // later callers do it
     return UCS_OK;
   };
   component.query_md_resources = [](Component*, uct_md_resource_desc_t** resources, unsigned* count) {
@@ -86,8 +90,8 @@ void register_own_component() noexcept {
     *md = &domain;
     return UCS_OK;
   };
-  component.fill_in_rest(library.minor);
-  UCX_FUNCTION(uct_component_register)(&component);
+  component.fill_in_rest(served.minor);
+  UCX_FUNCTION(served, uct_component_register)(&component);
 }
 
 }  // namespace pindown::ucx

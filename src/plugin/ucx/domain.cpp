@@ -1,17 +1,20 @@
 #include "plugin/ucx/domain.hpp"
 
-#include <pindown/verbs.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
+#include <boost/intrusive/list.hpp>
 #include <boost/intrusive/set.hpp>
 #include <cerrno>
+#include <fstream>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "base/range.hpp"
 #include "base/spin_lock.hpp"
@@ -45,8 +48,21 @@ void complete(uct_completion_t* completion) {
   if (--completion->count == 0) completion->func(completion);
 }
 
+uint64_t pinned_bytes() {
+  std::ifstream status("/proc/self/status");
+  uint64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmPin:") status >> kibibytes;
+  }
+  return kibibytes << 10;
+}
+
+class Domain;
+std::mutex domains_mutex;
+boost::intrusive::list<Domain>& domains();
+
 // UCX is C, so nothing here throws. Once a registration exists, nothing allocates on the way to its end.
-class Domain : MdOps {
+class Domain : MdOps, public boost::intrusive::list_base_hook<> {
  public:
   Domain(Md& md, unsigned ucx_minor, bool dummy_handles)
       : MdOps(*md.ops),
@@ -63,24 +79,64 @@ class Domain : MdOps {
   }
 
   bool start() {
-    pindown_backend backend{};
-    backend.struct_size = sizeof(backend);
-    backend.context = this;
-    backend.pin = [](void* self, void* addr, size_t length, uint64_t /*iova*/, unsigned access,
-                     void** handle) {
-      return static_cast<Domain*>(self)->pin(addr, length, access, *handle);
-    };
-    backend.unpin = [](void* self, void* handle) {
-      static_cast<Domain*>(self)->unpin(static_cast<Pin*>(handle));
-    };
-    backend.why_not_keep = pindown_verbs_why_not_keep;
-    backend.modes = kModes << kModeShift | PINDOWN_ACCESS_ON_DEMAND;
+    pindown_backend backend = job::backend_over(*this, kModes << kModeShift | PINDOWN_ACCESS_ON_DEMAND);
     backend.on_demand_modes = PINDOWN_ACCESS_ON_DEMAND;
-    // UCX's own cache deregisters from its event thread.
-    backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE | PINDOWN_BACKEND_LOCKS_MEMORY;
-    cache_ = job::create_cache(backend);
-    if (cache_ != nullptr) md_.ops = this;
-    return cache_ != nullptr;
+    backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;  // UCX's own cache deregisters from its event thread
+    cache_ = job::create_cache(backend, {}, {limit_if_pinned_twice()});
+    if (cache_ == nullptr) return false;
+    md_.ops = this;
+    const std::lock_guard locked(domains_mutex);
+    domains().push_back(*this);
+    return true;
+  }
+
+  void end_every_key() { pindown_flush_all(cache_); }
+
+  // The kernel copies each pinned page into the child. UCX's own cache gives up every region for that.
+  void before_fork() try {
+    constexpr size_t kLargeRegion = size_t{512} << 10;
+    size_t bytes_to_keep = size_t{16} << 20;
+    std::vector<detail::Range> to_end;
+    std::unique_lock locked(mutex_);
+    for (const Pin& one : pins_) {
+      const bool stays = one.bytes.size() < std::min(kLargeRegion, bytes_to_keep);
+      stays ? void(bytes_to_keep -= one.bytes.size()) : to_end.push_back(one.bytes);
+    }
+    locked.unlock();
+    for (const detail::Range bytes : to_end) pindown_flush(cache_, bytes.pointer(), bytes.size());
+  } catch (const std::bad_alloc&) {
+    end_every_key();
+  }
+
+  int pin(void* address, size_t length, unsigned access, void*& handle) {
+    std::unique_ptr<Pin> made(new (std::nothrow) Pin);
+    if (!made) return -ENOMEM;
+    const RegParams params{RegParams::kFlags, flags_of(access) | UCT_MD_MEM_FLAG_HIDE_ERRORS, -1, 0, 0};
+    const uintptr_t how = takes_params_ ? reinterpret_cast<uintptr_t>(&params) : params.flags;
+    // ib's status does not tell why. Nor does errno for a large range, which it registers on other threads.
+    if (const ucs_status_t status = register_directly(address, length, how, &made->memh, true))
+      return status == UCS_ERR_NO_MEMORY || errno == 0 ? -ENOMEM : job::status_after_failed_pin(-EIO);
+    made->bytes = detail::pages_of(address, length);
+    made->name = dummy_handles_ ? made.get() : made->memh;
+    const std::lock_guard locked(mutex_);
+    pins_.insert(*made);
+    handle = made.release();
+    return 0;
+  }
+
+  void unpin(void* handle) {
+    const std::unique_ptr<Pin> pin(static_cast<Pin*>(handle));
+    {
+      const std::lock_guard locked(mutex_);
+      pins_.erase(pins_.iterator_to(*pin));
+      known_.remove(pin->name);
+    }
+    const DeregParams params{DeregParams::kMemh, 0, pin->memh, nullptr};
+    original_.mem_dereg(&md_, &params);
+    if (pin->awaiting_end.empty()) return;
+    const std::lock_guard locked(mutex_);
+    due_.splice(due_.end(), pin->awaiting_end);
+    any_due_ = true;
   }
 
  private:
@@ -88,6 +144,7 @@ class Domain : MdOps {
   struct Pin : boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> {
     void* name = nullptr;  // the handle that UCX's callers get
     void* memh = nullptr;
+    detail::Range bytes;
     std::atomic<pindown_region*> region = nullptr;
     Completions awaiting_end;
   };
@@ -100,6 +157,9 @@ class Domain : MdOps {
 
   // A domain that is a singleton may be closed again.
   void end() {
+    std::unique_lock locked(domains_mutex);
+    if (is_linked()) domains().erase(domains().iterator_to(*this));
+    locked.unlock();
     job::destroy_cache(cache_);
     complete_invalidations();
     md_.ops = &original_;
@@ -129,6 +189,23 @@ class Domain : MdOps {
     return access_of(flags) | (on_demand ? PINDOWN_ACCESS_ON_DEMAND : 0);
   }
 
+  // With relaxed ordering, as on EPYC, a domain may pin each page twice, and ulimit -l counts both. Our
+  // caches together take three quarters of that, and a process seldom has more than two domains.
+  uint64_t limit_if_pinned_twice() try {
+    constexpr size_t kSize = size_t{256} << 10;
+    rlimit limit{};
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return 0;
+    std::vector<char> bytes(kSize);
+    const uint64_t before = pinned_bytes();
+    void* handle = nullptr;
+    if (pin(bytes.data(), kSize, access_of(UCT_MD_MEM_ACCESS_ALL), handle) != 0) return 0;
+    const auto unpin_it = [this](void* pinned) { unpin(pinned); };
+    const std::unique_ptr<void, decltype(unpin_it)> pinned(handle, unpin_it);
+    return pinned_bytes() >= before + 2 * kSize ? limit.rlim_cur * 3 / 4 / 2 / 2 : 0;
+  } catch (const std::bad_alloc&) {
+    return 0;
+  }
+
   // That depends on the device and on UCX's settings, so the first use tries it: a pin would bring a new page
   // in.
   [[gnu::noinline]] bool nonblocking_pins_nothing() {
@@ -139,7 +216,7 @@ class Domain : MdOps {
     unsigned char resident = 1;
     if (page != MAP_FAILED && pin(page, size, access_of(UCT_MD_MEM_FLAG_NONBLOCK), handle) == 0) {
       mincore(page, size, &resident);
-      unpin(static_cast<Pin*>(handle));
+      unpin(handle);
     }
     if (page != MAP_FAILED) munmap(page, size);
     return (pins_nothing_ = (resident & 1) == 0 ? 1 : 0) != 0;
@@ -147,7 +224,7 @@ class Domain : MdOps {
 
   // What the cache cannot serve goes to the domain as it came, so that errors are the domain's own.
   ucs_status_t acquire(void* address, size_t length, uintptr_t how, void** memh) {
-    const std::optional<unsigned> flags = job::pinning_for_a_cache ? std::nullopt : cacheable_flags(how);
+    const std::optional<unsigned> flags = job::PinningForACache::now() ? std::nullopt : cacheable_flags(how);
     pindown_region* region = nullptr;
     if (!flags || pindown_acquire(cache_, address, length, access_for(*flags), &region) != 0)
       return register_directly(address, length, how, memh,
@@ -208,38 +285,6 @@ class Domain : MdOps {
     if (any_due_.load(std::memory_order_relaxed)) complete_invalidations();
   }
 
-  int pin(void* address, size_t length, unsigned access, void*& handle) {
-    std::unique_ptr<Pin> made(new (std::nothrow) Pin);
-    if (!made) return -ENOMEM;
-    const RegParams params{RegParams::kFlags, flags_of(access) | UCT_MD_MEM_FLAG_HIDE_ERRORS, -1, 0, 0};
-    const uintptr_t how = takes_params_ ? reinterpret_cast<uintptr_t>(&params) : params.flags;
-    job::watch_costs();
-    errno = 0;
-    if (const ucs_status_t status = register_directly(address, length, how, &made->memh, true))
-      return status == UCS_ERR_NO_MEMORY ? -ENOMEM
-                                         : job::status_after_failed_pin(-EIO);  // ib's status does not tell
-    made->name = dummy_handles_ ? made.get() : made->memh;
-    const std::lock_guard locked(mutex_);
-    pins_.insert(*made);
-    handle = made.release();
-    return 0;
-  }
-
-  void unpin(Pin* handle) {
-    const std::unique_ptr<Pin> pin(handle);
-    {
-      const std::lock_guard locked(mutex_);
-      pins_.erase(pins_.iterator_to(*pin));
-      known_.remove(pin->name);
-    }
-    const DeregParams params{DeregParams::kMemh, 0, pin->memh, nullptr};
-    original_.mem_dereg(&md_, &params);
-    if (pin->awaiting_end.empty()) return;
-    const std::lock_guard locked(mutex_);
-    due_.splice(due_.end(), pin->awaiting_end);
-    any_due_ = true;
-  }
-
   // Completions may call the domain again, so they run after the cache's call and not inside it.
   [[gnu::noinline]] void complete_invalidations() {
     std::unique_lock locked(mutex_);
@@ -264,7 +309,30 @@ class Domain : MdOps {
   std::atomic<bool> any_due_ = false;
 };
 
+boost::intrusive::list<Domain>& domains() {
+  static auto& list = *new boost::intrusive::list<Domain>;  // never destroyed
+  return list;
+}
+
+void before_fork() {
+  domains_mutex.lock();
+  for (Domain& domain : domains()) domain.before_fork();
+}
+
+// A child must not end its parent's registrations.
+const int fork_handlers = (domains(), pthread_atfork(
+                                          before_fork, [] { domains_mutex.unlock(); },
+                                          [] {
+                                            domains().clear();
+                                            domains_mutex.unlock();
+                                          }));
+
 }  // namespace
+
+void end_every_cached_key() noexcept {
+  const std::lock_guard locked(domains_mutex);
+  for (Domain& domain : domains()) domain.end_every_key();
+}
 
 void cache_registrations_of(Md& md, unsigned ucx_minor, bool dummy_handles) noexcept {
   std::unique_ptr<Domain> domain(new (std::nothrow) Domain(md, ucx_minor, dummy_handles));

@@ -12,4 +12,7 @@ extern constinit thread_local bool hiding_errors;
 // dummy handle for all memory needs `dummy_handles`.
 void cache_registrations_of(Md& md, unsigned ucx_minor, bool dummy_handles) noexcept;
 
+// Each one then dies as soon as no request holds it.
+void end_every_cached_key() noexcept;
+
 }  // namespace pindown::ucx

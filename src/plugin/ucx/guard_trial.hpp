@@ -3,16 +3,16 @@
 
 #include <ucp/api/ucp.h>
 
-#include <cstdint>
+#include "plugin/ucx/guard.hpp"
 
 namespace pindown::ucx {
 
 // For a version that we know. It makes a cache of its own with the parameters of UCX's first, and pins
 // nothing.
-void try_guard_on_a_copy_of(const uintptr_t* params) noexcept;
+void try_on_a_copy_of(Guard& guard, const uintptr_t* params) noexcept;
 
 // For any other version. It uses only UCX's public calls, which register one page twice. It does nothing
 // unless the guard is untried.
-void try_guard_on(ucp_context_h context) noexcept;
+void try_on_a_context(Guard& guard, ucp_context_h context) noexcept;
 
 }  // namespace pindown::ucx

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 extern "C" {
 #include <uct/api/uct.h>
@@ -82,6 +83,14 @@ inline bool has_reg_methods(unsigned minor) { return minor <= 15; }
 // Without that cache, it logs a failed registration even if it is asked not to.
 inline bool ignores_hide_errors(unsigned minor) { return minor <= 15; }
 
+// From 1.14, UCP uses its cache with no lock, so no other thread may unpin for it. Until 1.16, nor may
+// another thread unmap what it has registered.
+inline constexpr unsigned kFirstWithUnlockedLookups = 14;
+inline bool races_with_unmaps(unsigned minor) { return minor >= kFirstWithUnlockedLookups && minor <= 16; }
+inline bool is_ucps_cache(std::string_view name) { return name == "ucp_rcache"; }
+// From 1.22, UCP ends no key after an endpoint's failure unless its own cache is on.
+inline bool revokes_only_from_its_cache(unsigned minor) { return minor >= 22; }
+
 // The start of a region in UCX's own cache.
 struct CachedRegion {
   uintptr_t start;
@@ -99,12 +108,12 @@ struct CacheOps {
 // The parameters of ucs_rcache_create, in words. The alignment moved from them to ucs_rcache_get in 1.17.
 struct CacheParams {
   static constexpr uintptr_t kWantsUnmaps = 1 << 17;
-  static bool get_takes_alignment(unsigned major, unsigned minor) { return major > 1 || minor >= 17; }
-  static size_t events_word(unsigned major, unsigned minor) {
-    return get_takes_alignment(major, minor) ? 1 : 3;
-  }
-  static size_t ops_word(unsigned major, unsigned minor) { return events_word(major, minor) + 1; }
-  static size_t known_words(unsigned major, unsigned minor) { return ops_word(major, minor) + 6; }
+  CacheParams(unsigned major, unsigned minor) : get_takes_alignment(major > 1 || minor >= 17) {}
+
+  const bool get_takes_alignment;
+  const size_t events = get_takes_alignment ? 1 : 3;
+  const size_t ops = events + 1;
+  const size_t max_unreleased = ops + 5;  // the last
 };
 
 }  // namespace pindown::ucx

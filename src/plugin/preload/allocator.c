@@ -1,9 +1,6 @@
 /* The preloaded library's malloc and free. They offer large blocks to the recycler, once there is one, and
  * pass everything else to the next allocator. That must be by a tail call, as sanitizers and profilers go by
  * their caller's address. */
-#define _GNU_SOURCE
-#include "plugin/allocator.h"
-
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -17,7 +14,13 @@
 
 #include "plugin/entries.h"
 #include "plugin/fork_safety.h"
+#include "plugin/preload.h"
+#include "plugin/preload/symbols.h"
 #include "recycle/allocator.h"
+
+/* Another libc lacks these. */
+#pragma weak dladdr1
+#pragma weak gnu_get_libc_version
 
 #define FOR_EACH_ALLOCATING(apply) \
   apply(malloc) apply(calloc) apply(realloc) apply(free) apply(posix_memalign)
@@ -45,11 +48,6 @@ static bool is_slow_block(const void* block) {
          __builtin_expect(from == 0 || ((const size_t*)block)[-1] >= from, 0);
 }
 
-static const void* object_of(const void* address) {
-  Dl_info object;
-  return dladdr(address, &object) != 0 ? object.dli_fbase : NULL;
-}
-
 /* A program that takes the function's address has a stub for it, which does not count. */
 static bool comes_to_us_first(const char* name) {
   Dl_info object;
@@ -65,7 +63,7 @@ static bool know_next_functions(void) {
   if (threshold() != 0) return true;
   if (finding) return false;
   finding = true;
-  bool alone = true;
+  bool alone = dladdr1 != NULL && gnu_get_libc_version != NULL;
 #define FIND(name) next_##name = dlsym(RTLD_NEXT, #name);
 #define CHECK(name) alone = alone && comes_to_us_first(#name);
   FOR_EACH_ALLOCATING(FIND) FOR_EACH_OTHER(FIND) __atomic_store_n(&slow_from, never, __ATOMIC_RELEASE);
