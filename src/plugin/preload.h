@@ -20,6 +20,9 @@ PINDOWN_FROM_PRELOAD bool pindown_redirect_import(const void* address, const cha
  * object's own, and not the preloaded library's entry. Null if there is none. */
 PINDOWN_FROM_PRELOAD void* pindown_function_beside(const void* address, const char* name);
 
+/* Whether a library has called ibv_fork_init, and we have answered in its place. */
+PINDOWN_FROM_PRELOAD bool pindown_skipped_fork_init(void);
+
 /* For good. The text must stay valid. */
 PINDOWN_FROM_PRELOAD void pindown_stop_recycling(const char* why);
 

@@ -145,6 +145,27 @@ class OthersPrograms(OverRdma):
     def test_fortran_static_arrays(self):
         self.compare("Fortran", PROGRAMS / "static_arrays", passed=lambda done: self.assertIn("all right", done.stdout))
 
+    def test_openshmem(self):
+        self.call("oshcc", ROOT / "test/programs/shmem_ring.c", "-o", self.folder / "ring")
+        flags = [*OVER_UCX, *mca(spml="ucx", spml_ucx_tls="any", spml_ucx_devices="any", memory="^patcher")]
+        for pindown in (None, PINDOWN):
+            done, ranks = self.mpi(flags, self.folder / "ring", pindown=pindown, launcher="oshrun",
+                                   env={"SHMEM_SYMMETRIC_HEAP_SIZE": "16M"})
+            self.assertEqual(done.stdout.count("all right"), 2)
+        self.assertEqual([rank["hits"] > 0 for rank in ranks], [True, True])
+
+    def test_verbs_program_on_request(self):
+        """rdma-core's own example, whose server registers a buffer for its one client."""
+        command = [PINDOWN, "run", "--verbs", "--stats", self.folder, "--", "ibv_rc_pingpong", "-g", "1", "-c", "-n", "20"]
+        server = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        self.addCleanup(server.kill)
+        while ":4853 " not in Path("/proc/net/tcp").read_text() + Path("/proc/net/tcp6").read_text():  # port 18515
+            self.assertIsNone(server.poll())
+            time.sleep(0.2)
+        self.assertNotIn("invalid data", self.call(*command, "localhost").stdout)
+        self.assertEqual(server.wait(60), 0)
+        self.assertEqual([json.loads(path.read_text())["misses"] for path in self.folder.iterdir()], [1, 1])
+
     def test_ucx_perftest(self):
         for name, env in self.stacks().items():
             perftest = CONDA / "ucx-1.22/bin/ucx_perftest" if env else shutil.which("ucx_perftest")

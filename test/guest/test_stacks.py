@@ -2,8 +2,9 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
-from common import CONDA, PINDOWN, PROGRAMS, Case, mca
+from common import CONDA, PINDOWN, PROGRAMS, ROOT, Case, mca
 from test_mpi import UCX_PML
 
 RXM = {"FI_PROVIDER": "verbs;ofi_rxm", "FI_UNIVERSE_SIZE": 2}  # its queues are otherwise too long for Soft-RoCE
@@ -13,13 +14,14 @@ OPEN_MPI_5 = [CONDA / "openmpi-5.0/bin/mpirun", "--oversubscribe", "-n", 2]
 
 
 class Stacks(Case):
-    def check(self, launcher, way, env=None, program="mpi_check", gpu=False, stock_is_stale=True, ends=True):
+    def check(self, launcher, way, env=None, program="mpi_check", gpu=False, stock_is_stale=True, ends=True,
+              spawns=False):
         """Emulated times mean nothing, so only wrong bytes and registrations are judged."""
         compiler = self.folder / "mpicc"  # compiling is slow here, so the program was built outside
         compiler.write_text(f'#!/bin/sh\ncp {shlex.quote(str(PROGRAMS / program))} "$5"\n')
         compiler.chmod(0o755)
-        done = self.call(PINDOWN, "check", "--mpi", "--json", "--mpicc", compiler, *["--gpu"] * gpu, "--", *launcher,
-                         env=env, cwd=self.folder, status=None)
+        done = self.call(PINDOWN, "check", "--mpi", "--json", "--mpicc", compiler, *["--gpu"] * gpu, "--timeout", 500,
+                         *["--no-spawn"] * (not spawns), "--", *launcher, env=env, cwd=self.folder, status=None)
         self.assertIn(done.returncode, (0, 1), done.stderr)
         report = json.loads(done.stdout)
         stock, ours = report["stock"]["kinds"], report["pindown"]["kinds"]
@@ -34,7 +36,8 @@ class Stacks(Case):
         self.assertRegex("\n".join(report["ways"]), way)
         self.assertEqual([kind for kind, one in ours.items() if one["wrong"]], [])
         self.assertEqual([kind for kind, verdict in report["verdicts"].items() if "registers" in verdict], [])
-        self.assertEqual([ours[kind]["registrations"] <= 1 for kind in ("static", "window", "dev_shm")], [True] * 3)
+        self.assertEqual([kind for kind in ("static", "window", "dev_shm", "shared_anon", "sysv")
+                          if ours[kind]["registrations"] > 1], [])
         self.assertLessEqual(ours["discarded"]["registrations"], 14, "nothing hit")
         self.assertEqual(stock["discarded"]["wrong"] > 0, stock_is_stale)
         return report
@@ -42,6 +45,15 @@ class Stacks(Case):
     def hydra(self, name, netmod, way, ends=True, **more):
         self.check([CONDA / name / "bin/mpiexec", "-n", 2], way, program="mpi_check_mpich", ends=ends,
                    env={**self.conda(name), **RXM, "MPIR_CVAR_CH4_NETMOD": netmod, "MPIR_CVAR_NOLOCAL": 1, **more})
+
+    def intel_mpi(self):
+        name = "impi_rt-2021.17"
+        env = {**self.conda(name), **RXM, "I_MPI_ROOT": CONDA / name, "I_MPI_FABRICS": "ofi", "I_MPI_PIN": "off",
+               "I_MPI_HYDRA_TOPOLIB": "ipl", "FI_PROVIDER_PATH": self.folder, "FI_OFI_RXM_MSG_RX_SIZE": 12,
+               "FI_OFI_RXM_MSG_TX_SIZE": 12}
+        for provider in ("libverbs-1.12-fi.so", "librxm-fi.so"):
+            (self.folder / provider).symlink_to(CONDA / name / "lib" / provider)
+        return [CONDA / name / "bin/mpiexec.hydra", "-bootstrap", "fork", "-n", 2], env
 
 
 class EachWay(Stacks):
@@ -62,14 +74,8 @@ class EachWay(Stacks):
                    "libfabric 1.17: import", RXM)
 
     def test_beneath_intel_mpi(self):
-        name = "impi_rt-2021.17"
-        env = {**self.conda(name), **RXM, "I_MPI_ROOT": CONDA / name, "I_MPI_FABRICS": "ofi", "I_MPI_PIN": "off",
-               "I_MPI_HYDRA_TOPOLIB": "ipl", "FI_PROVIDER_PATH": self.folder, "FI_OFI_RXM_MSG_RX_SIZE": 12,
-               "FI_OFI_RXM_MSG_TX_SIZE": 12}
-        for provider in ("libverbs-1.12-fi.so", "librxm-fi.so"):
-            (self.folder / provider).symlink_to(CONDA / name / "lib" / provider)
-        self.check([CONDA / name / "bin/mpiexec.hydra", "-bootstrap", "fork", "-n", 2], ": beneath", env,
-                   "mpi_check_mpich")
+        launcher, env = self.intel_mpi()
+        self.check(launcher, ": beneath", env, "mpi_check_mpich")
 
 
 class TwoDomains(Case):
@@ -80,6 +86,57 @@ class TwoDomains(Case):
         self.assertEqual(self.play(), [("12", "12")] * 3)
         for libfabric in ({}, self.conda("mpich-5.0")):
             self.assertEqual(self.play(PINDOWN, "run", **libfabric), [("0", "12")] * 3)
+
+
+class Site(Case):
+    def test_kdreg2_is_left_alone_where_it_is_built_in(self):
+        env = self.conda("mpich-5.0")
+        device = Path("/dev/kdreg2")
+        device.touch()
+        self.addCleanup(device.unlink)
+        library = self.folder / "libfabric.so.1"
+        library.write_bytes((env["LD_LIBRARY_PATH"] / library.name).read_bytes() + b"/dev/kdreg2\0")
+        for first, way in (("/", "import"), (self.folder, "kdreg2")):
+            self.call(PINDOWN, "run", "--stats", self.folder / way, "--", PROGRAMS / "fabric_domains",
+                      env={"LD_LIBRARY_PATH": f"{first}:{env['LD_LIBRARY_PATH']}"})
+            self.assertEqual({stack["way"] for file in (self.folder / way).iterdir()
+                              for stack in json.loads(file.read_text())["stacks"]}, {way})
+
+    def test_ucx_1_13_forks_as_cheaply_as_stock_and_keeps_to_its_limit(self):
+        def copied(done):
+            return int(re.search(r"(\d+) MiB", done.stdout)[1])
+
+        done, stats = self.with_stats(PROGRAMS / "ucp_user", "fork", env={"UCX_IB_RCACHE_MAX_REGIONS": 99})
+        self.assertLessEqual(copied(done), copied(self.call(PROGRAMS / "ucp_user", "fork")) + 16)
+        self.assertEqual(stats["max_regions"], 99)
+
+    def test_domain_that_pins_twice_gets_less_of_the_pin_limit(self):
+        for env, mebibytes in (({}, 768), ({"PIN_TWICE": 1}, 192)):
+            _, stats = self.with_stats("setpriv", "--bounding-set=-ipc_lock", "prlimit", f"--memlock={1 << 30}",
+                                       PROGRAMS / "ucp_user",
+                                       env={"LD_PRELOAD": PROGRAMS / "libcount_registrations.so", **env})
+            self.assertLessEqual(stats["max_bytes"], mebibytes << 20)
+            self.assertEqual(stats["max_bytes"] > 192 << 20, not env)
+
+
+class OldGlibc(Case):
+    """The build for glibc 2.28, on that and on 2.34."""
+
+    def test_jobs_over_ucx_and_libfabric(self):
+        build = ROOT / "build/old-toolchain"
+        libraries = self.conda("mpich-5.0")["LD_LIBRARY_PATH"]
+        for name in ("gcc-11-glibc-2.28", "sysroot_linux-64-2.34"):
+            libc = CONDA / name / "x86_64-conda-linux-gnu/sysroot/lib64"
+            for program, way, output in (("ucp_user", "plugin", "0 wrong"), ("fabric_domains", "import", "0 stale, 12")):
+                with self.subTest(name=name, program=program):
+                    stats = self.folder / name / program
+                    done = self.call(build / "bin/pindown", "run", "--stats", stats, "--",
+                                     libc / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path",
+                                     f"{libc}:{libraries}", build / program, env={"UCX_RNDV_SCHEME": "get_zcopy"})
+                    self.assertEqual([line for line in done.stdout.splitlines() if not line.startswith(output)], [])
+                    self.assertEqual({(report["stacks"][0]["way"], report["hits"] > 0, report["invalidations"] > 0)
+                                      for report in (json.loads(file.read_text()) for file in stats.iterdir())},
+                                     {(way, True, True)})
 
 
 class TwoDomainsUnderEachMonitor(TwoDomains):
@@ -102,6 +159,13 @@ class EachStack(Stacks):
         # With or without pindown, a rank may wait for ever in MPI_Finalize once its peer has left.
         self.hydra("mpich-5.0", "ucx", "UCX .*: plugin", ends=False, MPIEXEC_TIMEOUT=90)
 
+    def test_intel_mpi_within_the_sites_limit(self):
+        launcher, env = self.intel_mpi()
+        self.call(*launcher, PINDOWN, "run", "--stats", self.folder / "stats", "--", PROGRAMS / "mpi_check_mpich",
+                  env={**env, "FI_MR_CACHE_MAX_COUNT": 77})
+        self.assertEqual([json.loads(file.read_text())["max_regions"] for file in (self.folder / "stats").iterdir()],
+                         [77, 77])
+
     def test_mvapich(self):
         libraries = CONDA / "mvapich-4.1/lib"
         (self.folder / "libmpi.so.12").symlink_to(libraries / "libmpi.so")  # MPICH's name for it
@@ -110,6 +174,10 @@ class EachStack(Stacks):
     def test_open_mpi_5_over_libfabric(self):
         self.check([*OPEN_MPI_5, *OFI_MTL, *mca(opal_common_ofi_provider_include=RXM["FI_PROVIDER"])],
                    "libfabric 2.*: import", {**RXM, **self.conda("openmpi-5.0")})
+
+    def test_spawned_rank(self):
+        report = self.check([*OPEN_MPI_4, *UCX_PML, *mca(btl="self")], "UCX 1.13: plugin", spawns=True)
+        self.assertGreater(report["stock"]["kinds"]["spawned"]["wrong"], 0)
 
     def test_guard_under_ucx_1_13(self):
         self.check([*OPEN_MPI_4, *UCX_PML, *mca(btl="self")], "UCX 1.13: guard", {"PINDOWN_UCX": "guard"})

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static _Atomic int registered;
 static _Atomic int deregistered;
@@ -15,6 +16,7 @@ void* ibv_reg_mr_iova2(void* pd, void* address, size_t length, uint64_t iova, un
   __typeof__(ibv_reg_mr_iova2)* next = real(__func__);
   void* region = next(pd, address, length, iova, access);
   if (region != NULL) ++registered;
+  if (getenv("PIN_TWICE") != NULL) next(pd, address, length, iova, access); /* and that one stays */
   return region;
 }
 

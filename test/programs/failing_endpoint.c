@@ -1,4 +1,5 @@
-/* Closes an endpoint by force while a rendezvous waits on it, as UCX does when a peer fails. */
+/* Closes an endpoint by force while a rendezvous waits on it, as UCX does when a peer fails. It maps the
+ * buffer before and after. */
 #include <stdio.h>
 #include <ucp/api/ucp.h>
 
@@ -20,6 +21,15 @@ static ucs_status_t finish(void* request) {
   return status;
 }
 
+static void map_once(ucp_context_h context, void* buffer) {
+  const ucp_mem_map_params_t bytes = {
+      .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+      .address = buffer,
+      .length = SIZE};
+  ucp_mem_h handle = NULL;
+  REQUIRE(ucp_mem_map(context, &bytes, &handle) == UCS_OK && ucp_mem_unmap(context, handle) == UCS_OK);
+}
+
 int main(void) {
   const ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
   ucp_context_h context = NULL;
@@ -38,6 +48,7 @@ int main(void) {
   require(finish(ucp_ep_flush_nbx(endpoint, &usual)) == UCS_OK, "no connection");
 
   static char message[SIZE];
+  map_once(context, message);
   void* sending = ucp_tag_send_nbx(endpoint, message, SIZE, 1, &usual);
   ucp_tag_recv_info_t arrived;
   while (ucp_tag_probe_nb(workers[1], 1, UINT64_MAX, 0, &arrived) == NULL) progress();
@@ -45,5 +56,6 @@ int main(void) {
                                      .flags = UCP_EP_CLOSE_FLAG_FORCE};
   finish(ucp_ep_close_nbx(endpoint, &force));
   puts(ucs_status_string(finish(sending)));
+  map_once(context, message);
   return 0;
 }

@@ -1,5 +1,6 @@
 // The guard of UCX's own cache, with no RDMA. It runs under `pindown run`, with PINDOWN_UCX=guard.
 #include <dlfcn.h>
+#include <sys/auxv.h>
 #include <uct/api/uct.h>
 extern "C" {
 #include <ucm/api/ucm.h>
@@ -44,7 +45,7 @@ class Guard : public testing::Test {
         [](void* self, ucs_rcache_t*, void*, ucs_rcache_region_t*, uint16_t) {
           return ++static_cast<Guard*>(self)->registrations, UCS_OK;
         },
-        [](void*, ucs_rcache_t*, ucs_rcache_region_t*) {},
+        [](void* self, ucs_rcache_t*, ucs_rcache_region_t*) { ++static_cast<Guard*>(self)->ended; },
         [](void*, ucs_rcache_t*, ucs_rcache_region_t*, char* text, size_t) { *text = 0; }};
     const ucs_rcache_params_t params{sizeof(ucs_rcache_region_t),
                                      UCS_PGT_ADDR_ALIGN,
@@ -61,9 +62,10 @@ class Guard : public testing::Test {
     EXPECT_EQ(ucs_rcache_create(&params, "test", nullptr, &made), UCS_OK);
     return made;
   }
-  static void use(ucs_rcache_t* in, const Pages& used) {
+  static void use(ucs_rcache_t* in, const Pages& used) { use(in, used.at(), kPage); }
+  static void use(ucs_rcache_t* in, void* address, size_t length) {
     ucs_rcache_region_t* region = nullptr;
-    EXPECT_EQ(ucs_rcache_get(in, used.at(), kPage, PROT_READ, nullptr, &region), UCS_OK);
+    EXPECT_EQ(ucs_rcache_get(in, address, length, PROT_READ, nullptr, &region), UCS_OK);
     ucs_rcache_region_put(in, region);
   }
   bool hits(const Pages& used) {
@@ -75,6 +77,7 @@ class Guard : public testing::Test {
   const Pages pages{1};
   const Pages other{1};
   int registrations = 0;
+  std::atomic<int> ended = 0;
   ucs_rcache_t* cache = nullptr;
 };
 
@@ -114,6 +117,30 @@ TEST_F(Guard, MemoryThatCannotBeWatchedServesOnceAndDeviceMemoryIsLeftToUcx) {
   for (const Pages* used : {&unwatchable, &device}) hits(*used);
   EXPECT_EQ(hits(unwatchable), have_module());
   EXPECT_TRUE(hits(device));
+}
+
+// The vDSO is special and can be read, as a GPU's memory behind a large BAR can.
+TEST_F(Guard, ReadableMappingOfADeviceIsLeftToUcx) {
+  for (int round = 0; round < 3; ++round) use(cache, reinterpret_cast<void*>(getauxval(AT_SYSINFO_EHDR)), 64);
+  EXPECT_EQ(registrations, 1);
+}
+
+TEST_F(Guard, FreedMemoryIsUnpinnedWithNoFurtherCall) {
+  {
+    const Pages large((16 << 20) / kPage);
+    use(cache, large.at(), large.all().size());
+  }
+  EXPECT_TRUE(eventually([&] { return ended == 1; }));
+}
+
+TEST_F(Guard, EachOfHundredsOfCachesIsGuarded) {
+  std::vector<ucs_rcache_t*> more(200);
+  for (ucs_rcache_t*& one : more) use(one = create(), pages);
+  discard_unseen(pages);
+  registrations = 0;
+  for (ucs_rcache_t* one : more) use(one, pages), use(one, pages);
+  EXPECT_EQ(registrations, more.size());
+  std::ranges::for_each(more, ucs_rcache_destroy);
 }
 
 TEST_F(Guard, SharedMemoryHitsUntilAnotherProcessChangesIt) {

@@ -67,6 +67,23 @@ TEST_F(UcxPlugin, FlagsAndRightsArePartOfAHit) {
   EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_RMA));
 }
 
+TEST_F(UcxPlugin, FreedMemoryIsUnpinnedWithNoFurtherCall) {
+  is_hit(UCT_MD_MEM_ACCESS_RMA);
+  pages.discard(0);
+  EXPECT_TRUE(eventually([] { return totals().regions == 0; }));
+}
+
+TEST_F(UcxPlugin, ForkEndsLargeRegionsAndKeepsSmallOnes) {
+  const Pages large((1 << 20) / kPage);
+  void* memh = nullptr;
+  ASSERT_EQ(uct_md_mem_reg(md, large.at(), large.all().size(), UCT_MD_MEM_ACCESS_RMA, &memh), UCS_OK);
+  uct_md_mem_dereg(md, memh);
+  is_hit(UCT_MD_MEM_ACCESS_RMA);
+  in_child([] {});
+  EXPECT_EQ(totals().bytes, kPage);
+  EXPECT_TRUE(is_hit(UCT_MD_MEM_ACCESS_RMA));
+}
+
 // The `self` domain brings no page in, as one with on-demand paging would not.
 TEST_F(UcxPlugin, NonblockingRegistrationThatPinsNothingIsNotCharged) {
   EXPECT_FALSE(is_hit(UCT_MD_MEM_ACCESS_RMA | UCT_MD_MEM_FLAG_NONBLOCK));

@@ -40,6 +40,13 @@ class Case(unittest.TestCase):
             self.skipTest(f"{name} comes from conda-forge, which needs micromamba")
         return {"LD_LIBRARY_PATH": CONDA / name / "lib"}
 
+    def with_stats(self, *command, pindown=PINDOWN, **options):
+        """Runs one process under pindown. Returns its output and its statistics."""
+        stats = self.folder / f"stats-{next(RUNS)}"
+        done = self.call(pindown, "run", "--stats", stats, "--", *command, **options)
+        [file] = stats.iterdir()
+        return done, json.loads(file.read_text())
+
     def mpi(self, flags, *program, launcher="mpirun", pindown=PINDOWN, env=None, **options):
         """Runs two ranks. Returns the output, and each rank's statistics if pindown ran them."""
         stats = self.folder / f"stats-{next(RUNS)}"
@@ -67,6 +74,9 @@ def mca(**parameters):
 
 
 ALLOCATORS = [find_library(name) for name in ("jemalloc", "tcmalloc_minimal", "mimalloc")]
+# UCX's `self` domain stands in for an RDMA device, and Open MPI needs no launcher.
+ALONE = {"PINDOWN_UCX_SELF": "yes", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self", "UCX_TLS": "self",
+         "OMPI_MCA_ess_singleton_isolated": "1"}
 SCENES = ["discard", "free", "munmap", "windows", "collectives", "children", "threads"]
 # A provider that does RDMA over sockets, and that Open MPI's own transport accepts.
 SOCKETS = "sockets" if is_at_least("libfabric", "1.18") else "net"

@@ -3,10 +3,7 @@ import itertools
 import json
 import unittest
 
-from common import ALLOCATORS, BUILD, CONDA, OVER_OFI, PINDOWN, PROGRAMS, RUNS, SCENES, Case, is_at_least
-
-ALONE = {"PINDOWN_UCX_SELF": "yes", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self", "UCX_TLS": "self",
-         "OMPI_MCA_ess_singleton_isolated": "1"}
+from common import ALLOCATORS, ALONE, BUILD, CONDA, OVER_OFI, PINDOWN, PROGRAMS, RUNS, SCENES, Case, is_at_least
 
 
 class Plugins(Case):
@@ -30,6 +27,10 @@ class Plugins(Case):
         self.assertEqual(done.stderr, "")
         stats = json.loads(next(self.folder.iterdir()).read_text())
         self.assertEqual((stats["hits"] > 5, stats["regions"], stats["stacks"][0]["way"]), (True, 0, "guard"))
+        # Beside the plugin, these caches stand for those of UCC.
+        _, stats = self.with_stats(PROGRAMS / "guard_tests", env=ALONE)
+        self.assertEqual([(stack["name"][8:], stack["way"]) for stack in stats["stacks"]],
+                         [("", "plugin"), (", other caches", "guard")])
         self.call(PROGRAMS / "guard_tests", "--gtest_filter=*HitsUntil*", status=1)
 
     def ucp_map(self, *prefix, **env):
@@ -68,6 +69,9 @@ class Plugins(Case):
         for env, place in [(slurm, [9, 11, 3]), ({**slurm, "SLURM_NODEID": 1}, [9, 11, 4]), ({**slurm, **hydra}, [5, 8,
                                                                                                                   2]),
                            ({"PALS_RANKID": 7, "PALS_LOCAL_SIZE": 4}, [7, None, 4]),
+                           ({**slurm, "PALS_RANKID": 7, "PMI_LOCAL_SIZE": 5}, [7, None, 5]),
+                           ({**slurm, "PALS_RANKID": 6, "FLUX_TASK_RANK": 6, "FLUX_JOB_SIZE": 7, "FLUX_JOB_NNODES": 2},
+                            [6, 7, 4]),
                            ({**slurm, "SLURM_STEP_TASKS_PER_NODE": "x"}, [9, 11, 1])]:
             with self.subTest(env):
                 stats = self.folder / f"stats-{next(RUNS)}"
@@ -122,6 +126,8 @@ class Plugins(Case):
         launcher = ["--", "mpirun", "--oversubscribe", "--tag-output", "-n", 2, *OVER_OFI]
         done = self.call(PINDOWN, "check", "--mpi", *launcher, cwd=self.folder, status=None)
         self.assertRegex(done.stdout, r"(?s)Open MPI \d.\d: component.*\ndiscarded +0 of 36 +0 of 36 .*\ndev_shm ")
+        for kind in ("temporary", "rma_window", "shared_anon", "sysv", "spawned"):
+            self.assertRegex(done.stdout, rf"\n{kind} +\d+ of 36 +0 of 36 ")
         self.assertEqual(done.returncode, "WORSE" in done.stdout)
         self.assertRegex(done.stdout.splitlines()[-1], r"^pindown was (never worse|WORSE) than stock")
         self.assertEqual(list(self.folder.iterdir()), [])
@@ -137,6 +143,13 @@ class Plugins(Case):
                                       status=1).stdout)
         self.assertEqual((report["worse"], report["verdicts"]), (True, {"reused": "worse: registers more"}))
 
+    def test_check_ends_a_job_that_hangs(self):
+        launcher = self.folder / "launcher"
+        launcher.write_text('#!/bin/sh\ncase $2 in *=no) exec sleep 600;; esac\necho pindown-check reused 0 36 1 5\n')
+        launcher.chmod(0o755)
+        done = self.call(PINDOWN, "check", "--mpi", "--timeout", 2, "--", launcher, cwd=self.folder, status=1)
+        self.assertRegex(done.stdout, "(?s)worse: not finished.*ended after 2 seconds")
+
     def test_check_says_when_the_job_never_reached_us(self):
         launcher = self.folder / "launcher"
         launcher.write_text('#!/bin/sh\necho pindown-check discarded 0 36 0 5\n')
@@ -149,8 +162,10 @@ class Plugins(Case):
         for version, own_cache in itertools.product(("ucx-1.19", "ucx-1.22"), ({}, {"UCX_RCACHE_ENABLE": "y"})):
             with self.subTest(version=version, own_cache=own_cache):
                 env = {**ALONE, **self.conda(version), **own_cache, "UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
-                done = self.call(PINDOWN, "run", PROGRAMS / "failing_endpoint", env=env, timeout=60)
+                done, stats = self.with_stats(PROGRAMS / "failing_endpoint", env=env, timeout=60)
                 self.assertEqual(done.stdout, "Request canceled\n")
+                if version == "ucx-1.22" and not own_cache:
+                    self.assertEqual(stats["hits"], 0, "a key outlived the failure")
 
     def test_open_mpi_over_ofi_under_each_allocator(self):
         for allocator in ("", *ALLOCATORS):

@@ -41,7 +41,8 @@ bool fork_init_stands() noexcept {
   return user_wants_fork_init() || (verbs != nullptr && verbs->is_fork_initialized() == IBV_FORK_ENABLED);
 }
 
-pindown_cache* create_cache(pindown_backend backend, pindown_options options, SiteLimits limits) noexcept {
+pindown_cache* create_cache(const pindown_backend& backend, pindown_options options,
+                            SiteLimits limits) noexcept {
   options.struct_size = sizeof(options);
   options.flags |= PINDOWN_SOFT_BUDGET;
   options.local_ranks = place().local_ranks.value_or(1);
@@ -49,9 +50,6 @@ pindown_cache* create_cache(pindown_backend backend, pindown_options options, Si
     if (limits.bytes != 0 && limits.bytes < resolved.max_bytes) options.max_bytes = limits.bytes;
     if (limits.regions != 0 && limits.regions < resolved.max_regions) options.max_regions = limits.regions;
   }
-  backend.why_not_keep_region = [](void*, const pindown_pin_request*, void*) -> const char* {
-    return watch_costs(), nullptr;
-  };
   pindown_job_join();
   pindown_cache* cache = nullptr;
   if (pindown_cache_create(&backend, &options, &cache) == 0) {

@@ -23,7 +23,7 @@ struct SiteLimits {
 // A cache with this rank's share of the node's budget, or the site's limits where they are lower. It never
 // fails a registration for their sake. If the backend allows it, freed memory is unpinned with no further
 // call. Null if it cannot be made, after saying why.
-PINDOWN_EXPORT pindown_cache* create_cache(pindown_backend backend, pindown_options options = {},
+PINDOWN_EXPORT pindown_cache* create_cache(const pindown_backend& backend, pindown_options options = {},
                                            SiteLimits limits = {}) noexcept;
 PINDOWN_EXPORT void destroy_cache(pindown_cache* cache) noexcept;
 
@@ -35,6 +35,7 @@ pindown_backend backend_over(Stack& stack, unsigned modes) noexcept {
   backend.struct_size = sizeof(backend);
   backend.context = &stack;
   backend.pin = [](void* self, void* addr, size_t length, uint64_t /*iova*/, unsigned access, void** handle) {
+    watch_costs();
     errno = 0;
     return static_cast<Stack*>(self)->pin(addr, length, access, *handle);
   };

@@ -33,7 +33,7 @@ PINDOWN_EXPORT void note_monitor(unsigned kind) noexcept;
 PINDOWN_EXPORT detail::Relaxed<uint64_t>& hit_counter() noexcept;
 
 // Call at each registration. It warns once if those that were not kept have become costly.
-void watch_costs() noexcept;
+PINDOWN_EXPORT void watch_costs() noexcept;
 
 struct Uncached {
   uint64_t count = 0;

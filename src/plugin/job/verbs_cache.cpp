@@ -58,6 +58,7 @@ bool acquire(Held& held, ibv_pd* pd, void* address, size_t length, uint64_t iova
   pindown_cache* const cache = cache_of(pd, access);
   pindown_region* region = nullptr;
   if (pindown_acquire_iova(cache, address, length, iova, access, &region) != 0) return false;
+  if (pindown_region_kept(region) == 0) watch_costs();
   held = {*static_cast<ibv_mr*>(pindown_region_handle(region)), cache, region, access};
   held.addr = address;
   held.length = length;

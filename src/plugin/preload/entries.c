@@ -78,12 +78,18 @@ static word start_framework(struct call* call) {
   return go_on(call);
 }
 
+static _Atomic bool skipped_fork_init;
+bool pindown_skipped_fork_init(void) { return skipped_fork_init; }
+
 /* Many libraries call this on kernels that make fork safe by themselves, and nothing could then be kept. */
 static word make_fork_safe(struct call* call) {
   enum { UNNEEDED = 2 };
   int (*fork_status)(void) = dlsym(RTLD_DEFAULT, "ibv_is_fork_initialized");
   if (fork_status == NULL) fork_status = pindown_function_beside(call->real, "ibv_is_fork_initialized");
-  if (!is_disabled() && !user_wants_fork_init() && fork_status != NULL && fork_status() == UNNEEDED) return 0;
+  if (!is_disabled() && !user_wants_fork_init() && fork_status != NULL && fork_status() == UNNEEDED) {
+    skipped_fork_init = true;
+    return 0;
+  }
   pindown_stop_recycling(PINDOWN_FORK_INIT_STANDS);
   return go_on(call);
 }

@@ -16,6 +16,8 @@ namespace {
 extern "C" void uct_component_register(Component* component);
 
 Library served;  // the one copy of UCX that has the plugin
+detail::Relaxed<uint64_t> ucps_most_bytes;
+detail::Relaxed<uint64_t> ucps_most_regions;
 int (*original_revoke)(void* request, int8_t status) = nullptr;
 decltype(Component::md_open) original_md_open = nullptr;
 
@@ -45,7 +47,9 @@ ucs_status_t open_and_wrap(Component* component, const char* name, const void* c
     set_unless_chosen(config, "MEM_REG_GROWTH", "0ns");
   }
   const ucs_status_t status = original_md_open(component, name, config, md);
-  if (status == UCS_OK) cache_registrations_of(**md, served.minor, self_stands_in());
+  job::SiteLimits limits = limits_of_domain(served, config);
+  if (limits.bytes == 0 && limits.regions == 0) limits = {ucps_most_bytes, ucps_most_regions};
+  if (status == UCS_OK) cache_registrations_of(**md, served.minor, self_stands_in(), limits);
   return status;
 }
 
@@ -58,6 +62,11 @@ int revoke_and_go_on(void* request, int8_t status) noexcept {
 }  // namespace
 
 bool self_stands_in() noexcept { return std::getenv("PINDOWN_UCX_SELF") != nullptr; }
+
+void limit_next_domains(job::SiteLimits limits) noexcept {
+  ucps_most_bytes = limits.bytes;
+  ucps_most_regions = limits.regions;
+}
 
 void wrap(Component& component) noexcept {
   original_md_open = std::exchange(component.md_open, open_and_wrap);

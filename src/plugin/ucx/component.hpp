@@ -1,6 +1,7 @@
 // The memory-domain plugin: our cache takes the place of UCX's, in front of its RDMA domains.
 #pragma once
 
+#include "plugin/job/job.hpp"
 #include "plugin/ucx/layout.hpp"
 #include "plugin/ucx/library.hpp"
 
@@ -15,5 +16,7 @@ void register_own_component(const Library& of) noexcept;
 
 // Each domain that the component opens from now on gets a cache. It must be of the same copy of UCX.
 void wrap(Component& component) noexcept;
+// For those that have no limits of their own.
+void limit_next_domains(job::SiteLimits limits) noexcept;
 
 }  // namespace pindown::ucx

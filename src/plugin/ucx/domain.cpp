@@ -18,7 +18,7 @@
 
 #include "base/range.hpp"
 #include "base/spin_lock.hpp"
-#include "plugin/job/job.hpp"
+#include "plugin/preload.h"
 #include "plugin/ucx/known_handles.hpp"
 
 namespace pindown::ucx {
@@ -33,6 +33,7 @@ constexpr unsigned kModes =
     UCT_MD_MEM_FLAG_NONBLOCK | UCT_MD_MEM_FLAG_FIXED | UCT_MD_MEM_FLAG_LOCK | kSymmetricRkey;
 constexpr unsigned kKnownFlags = kModes | UCT_MD_MEM_ACCESS_ALL | UCT_MD_MEM_FLAG_HIDE_ERRORS;
 constexpr int kModeShift = 8;
+constexpr size_t kLargeRegion = size_t{512} << 10;
 
 unsigned access_of(unsigned flags) {
   return (flags & kModes) << kModeShift |
@@ -78,11 +79,14 @@ class Domain : MdOps, public boost::intrusive::list_base_hook<> {
     mem_dereg = [](Md* in, const DeregParams* params) noexcept { return of(in).release(*params); };
   }
 
-  bool start() {
+  bool start(job::SiteLimits limits) {
     pindown_backend backend = job::backend_over(*this, kModes << kModeShift | PINDOWN_ACCESS_ON_DEMAND);
     backend.on_demand_modes = PINDOWN_ACCESS_ON_DEMAND;
     backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;  // UCX's own cache deregisters from its event thread
-    cache_ = job::create_cache(backend, {}, {limit_if_pinned_twice()});
+    if (const uint64_t lower = limit_if_pinned_twice();
+        lower != 0 && (limits.bytes == 0 || lower < limits.bytes))
+      limits.bytes = lower;
+    cache_ = job::create_cache(backend, {}, limits);
     if (cache_ == nullptr) return false;
     md_.ops = this;
     const std::lock_guard locked(domains_mutex);
@@ -92,20 +96,16 @@ class Domain : MdOps, public boost::intrusive::list_base_hook<> {
 
   void end_every_key() { pindown_flush_all(cache_); }
 
-  // The kernel copies each pinned page into the child. UCX's own cache gives up every region for that.
-  void before_fork() try {
-    constexpr size_t kLargeRegion = size_t{512} << 10;
-    size_t bytes_to_keep = size_t{16} << 20;
-    std::vector<detail::Range> to_end;
-    std::unique_lock locked(mutex_);
-    for (const Pin& one : pins_) {
-      const bool stays = one.bytes.size() < std::min(kLargeRegion, bytes_to_keep);
-      stays ? void(bytes_to_keep -= one.bytes.size()) : to_end.push_back(one.bytes);
-    }
-    locked.unlock();
-    for (const detail::Range bytes : to_end) pindown_flush(cache_, bytes.pointer(), bytes.size());
-  } catch (const std::bad_alloc&) {
-    end_every_key();
+  // The kernel copies each pinned page into the child. UCX's own cache gives up every region for that, and
+  // where UCX has asked for ibv_fork_init, its pools stay out of the child. The lock keeps them from ending.
+  void before_fork() {
+    end_large_regions();
+    mutex_.lock();
+    advise_pools(MADV_DONTFORK);
+  }
+  void after_fork(bool in_parent) {
+    if (in_parent) advise_pools(MADV_DOFORK);
+    mutex_.unlock();
   }
 
   int pin(void* address, size_t length, unsigned access, void*& handle) {
@@ -117,6 +117,7 @@ class Domain : MdOps, public boost::intrusive::list_base_hook<> {
     if (const ucs_status_t status = register_directly(address, length, how, &made->memh, true))
       return status == UCS_ERR_NO_MEMORY || errno == 0 ? -ENOMEM : job::status_after_failed_pin(-EIO);
     made->bytes = detail::pages_of(address, length);
+    made->is_a_pool = (params.flags & UCT_MD_MEM_FLAG_LOCK) != 0;
     made->name = dummy_handles_ ? made.get() : made->memh;
     const std::lock_guard locked(mutex_);
     pins_.insert(*made);
@@ -145,6 +146,7 @@ class Domain : MdOps, public boost::intrusive::list_base_hook<> {
     void* name = nullptr;  // the handle that UCX's callers get
     void* memh = nullptr;
     detail::Range bytes;
+    bool is_a_pool = false;  // of a transport's own buffers
     std::atomic<pindown_region*> region = nullptr;
     Completions awaiting_end;
   };
@@ -187,6 +189,30 @@ class Domain : MdOps, public boost::intrusive::list_base_hook<> {
   unsigned access_for(unsigned flags) {
     const bool on_demand = (flags & UCT_MD_MEM_FLAG_NONBLOCK) != 0 && nonblocking_pins_nothing();
     return access_of(flags) | (on_demand ? PINDOWN_ACCESS_ON_DEMAND : 0);
+  }
+
+  void end_large_regions() try {
+    size_t bytes_to_keep = size_t{16} << 20;
+    std::vector<detail::Range> to_end;
+    std::unique_lock locked(mutex_);
+    for (const Pin& one : pins_) {
+      const bool stays = one.bytes.size() < std::min(kLargeRegion, bytes_to_keep);
+      stays ? void(bytes_to_keep -= one.bytes.size()) : to_end.push_back(one.bytes);
+    }
+    locked.unlock();
+    for (const detail::Range bytes : to_end) pindown_flush(cache_, bytes.pointer(), bytes.size());
+  } catch (const std::bad_alloc&) {
+    end_every_key();
+  }
+
+  // The large regions that are left are held. The pages at their ends may have others' bytes.
+  void advise_pools(int advice) const {
+    if (!pindown_skipped_fork_init()) return;
+    const size_t page = detail::page_size();
+    for (const Pin& one : pins_) {
+      if (one.is_a_pool && one.bytes.size() >= kLargeRegion)
+        madvise(static_cast<char*>(one.bytes.pointer()) + page, one.bytes.size() - 2 * page, advice);
+    }
   }
 
   // With relaxed ordering, as on EPYC, a domain may pin each page twice, and ulimit -l counts both. Our
@@ -320,12 +346,14 @@ void before_fork() {
 }
 
 // A child must not end its parent's registrations.
-const int fork_handlers = (domains(), pthread_atfork(
-                                          before_fork, [] { domains_mutex.unlock(); },
-                                          [] {
-                                            domains().clear();
-                                            domains_mutex.unlock();
-                                          }));
+template <bool in_parent>
+void after_fork() {
+  for (Domain& domain : domains()) domain.after_fork(in_parent);
+  if (!in_parent) domains().clear();
+  domains_mutex.unlock();
+}
+
+const int fork_handlers = (domains(), pthread_atfork(before_fork, after_fork<true>, after_fork<false>));
 
 }  // namespace
 
@@ -334,9 +362,9 @@ void end_every_cached_key() noexcept {
   for (Domain& domain : domains()) domain.end_every_key();
 }
 
-void cache_registrations_of(Md& md, unsigned ucx_minor, bool dummy_handles) noexcept {
+void cache_registrations_of(Md& md, unsigned ucx_minor, bool dummy_handles, job::SiteLimits limits) noexcept {
   std::unique_ptr<Domain> domain(new (std::nothrow) Domain(md, ucx_minor, dummy_handles));
-  if (domain && domain->start()) std::ignore = domain.release();  // it ends when the domain closes
+  if (domain && domain->start(limits)) std::ignore = domain.release();  // it ends when the domain closes
 }
 
 }  // namespace pindown::ucx

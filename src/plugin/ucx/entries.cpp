@@ -68,15 +68,13 @@ bool user_allows(const char* setting, bool if_unset) {
 }
 
 // What the plugin would lose, or nothing.
-std::string why_not_the_plugin(const Library& library, const Domains& domains, const ucp_config_t* config) {
+std::string why_not_the_plugin(const Library& library, const Domains& domains) {
   if (const char* objection = job::objection_to()) return objection;
   if (!domains.other.empty()) return "UCX has a " + domains.other + " domain";
   if (user_allows("RCACHE_ENABLE", false)) return "UCX_RCACHE_ENABLE is set";
   if (const char* methods = users_choice("REG_METHODS");
       has_reg_methods(library.minor) && methods != nullptr && std::strcmp(methods, "direct") != 0)
     return "UCX_IB_REG_METHODS is set";
-  if (const std::string limit = limit_on_cache(library, config, domains.rdma); !limit.empty())
-    return limit + " is set";
   if (self_stands_in()) return "";
   if (job::fork_init_stands()) return PINDOWN_FORK_INIT_STANDS;
   const auto* verbs = detail::VerbsLibrary::if_loaded();
@@ -86,7 +84,7 @@ std::string why_not_the_plugin(const Library& library, const Domains& domains, c
   return "";
 }
 
-void choose_way(Copy& copy, const ucp_config_t* config) {
+void choose_way(Copy& copy) {
   static bool has_component = false;
   const Library& library = copy.library;
   const std::string name =
@@ -104,8 +102,7 @@ void choose_way(Copy& copy, const ucp_config_t* config) {
   settings.struct_size = sizeof(settings);
   // Whoever asks that nothing be kept must lose UCX's cache too.
   const bool keeps = pindown_options_resolve(&settings) != 0 || settings.monitor != PINDOWN_MONITOR_NONE;
-  std::string why =
-      setting == "auto" && keeps && is_first ? why_not_the_plugin(library, domains, config) : "";
+  std::string why = setting == "auto" && keeps && is_first ? why_not_the_plugin(library, domains) : "";
   if (setting == "guard") why = "PINDOWN_UCX is guard";
   if (why.empty() && domains.rdma == nullptr) why = "UCX has no RDMA domain";
   if (why.empty() && !is_first) why = "it is a second copy of UCX";
@@ -118,7 +115,7 @@ void choose_way(Copy& copy, const ucp_config_t* config) {
 }
 
 // Null if there is no memory. While we choose, UCX may call itself and so come here again.
-Copy* attach(const void* function, const ucp_config_t* config = nullptr) noexcept {
+Copy* attach(const void* function) noexcept {
   static std::recursive_mutex mutex;
   const std::lock_guard locked(mutex);
   const void* identity = Library::identity_of(function);
@@ -129,7 +126,7 @@ Copy* attach(const void* function, const ucp_config_t* config = nullptr) noexcep
     copy = &copies.emplace_back();
     copy->identity = identity;
     copy->library = Library(function);
-    choose_way(*copy, config);
+    choose_way(*copy);
   } catch (const std::bad_alloc&) {
     job::keep_out_of("UCX", "there is no memory for ours");
   } catch (const std::exception& error) {
@@ -164,8 +161,8 @@ signed char pindown_ucx_create_cache(ucs_rcache_create_fn* real, uintptr_t* para
 signed char pindown_ucx_init(ucp_init_version_fn* real, unsigned major, unsigned minor, const void* params,
                              const void* config, void* context) {
   auto* settings = static_cast<ucp_config_t*>(const_cast<void*>(config));
-  Copy* copy = attach(reinterpret_cast<void*>(real), settings);
-  if (copy == nullptr || !copy->has_the_plugin || users_choice("RCACHE_ENABLE") != nullptr) {
+  Copy* copy = attach(reinterpret_cast<void*>(real));
+  if (copy == nullptr || !copy->has_the_plugin) {
     const signed char status = real(major, minor, params, config, context);
     if (status == UCS_OK && copy != nullptr && copy->guard)
       try_on_a_context(*copy->guard, *static_cast<ucp_context_h*>(context));
@@ -176,7 +173,9 @@ signed char pindown_ucx_init(ucp_init_version_fn* real, unsigned major, unsigned
     if (const ucs_status_t status = UCX_FUNCTION(library, ucp_config_read)(nullptr, nullptr, &settings))
       return status;
   }
-  UCX_FUNCTION(library, ucp_config_modify)(settings, "RCACHE_ENABLE", "n");
+  limit_next_domains(limits_of_ucp(library, settings));
+  if (users_choice("RCACHE_ENABLE") == nullptr)
+    UCX_FUNCTION(library, ucp_config_modify)(settings, "RCACHE_ENABLE", "n");
   const signed char status = real(major, minor, params, settings, context);
   if (config == nullptr) UCX_FUNCTION(library, ucp_config_release)(settings);
   return status;
