@@ -12,15 +12,13 @@
 #include "plugin/preload/symbols.h"
 
 /* Each definition of an entry gets a stub of its own, which so knows the real function. */
-#define EIGHT(apply, n) \
-  apply(n##0) apply(n##1) apply(n##2) apply(n##3) apply(n##4) apply(n##5) apply(n##6) apply(n##7)
-#define FOR_EACH_STUB(apply)                                                                    \
-  EIGHT(apply, 000)                                                                             \
-  EIGHT(apply, 001)                                                                             \
-  EIGHT(apply, 002)                                                                             \
-  EIGHT(apply, 003) EIGHT(apply, 004) EIGHT(apply, 005) EIGHT(apply, 006) EIGHT(apply, 007)     \
-      EIGHT(apply, 010) EIGHT(apply, 011) EIGHT(apply, 012) EIGHT(apply, 013) EIGHT(apply, 014) \
-          EIGHT(apply, 015) EIGHT(apply, 016) EIGHT(apply, 017)
+/* clang-format off */
+#define EIGHT(apply, n) apply(n##0) apply(n##1) apply(n##2) apply(n##3) apply(n##4) apply(n##5) apply(n##6) apply(n##7)
+#define SIXTY_FOUR(apply, n) \
+  EIGHT(apply, n##0) EIGHT(apply, n##1) EIGHT(apply, n##2) EIGHT(apply, n##3) \
+  EIGHT(apply, n##4) EIGHT(apply, n##5) EIGHT(apply, n##6) EIGHT(apply, n##7)
+#define FOR_EACH_STUB(apply) SIXTY_FOUR(apply, 00) SIXTY_FOUR(apply, 01) /* in octal */
+/* clang-format on */
 enum { STUBS = 128 };
 
 static struct attached {

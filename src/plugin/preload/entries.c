@@ -97,25 +97,27 @@ static word make_fork_safe(struct call* call) {
 /* These are also exported by name, for a library whose table of symbols we may not change, or that does not
  * tell of its loading. The last is what each returns if there is no real function. */
 enum { UCS_ERR_UNSUPPORTED = -22 };
-#define FOR_EACH_EXPORTED(apply)                                                                           \
-  apply(ucp_init_version, ucp_cleanup, start_ucp, UCS_ERR_UNSUPPORTED)                                     \
-      apply(uct_query_components, uct_component_query, list_uct, UCS_ERR_UNSUPPORTED)                      \
-          apply(ucs_rcache_create, ucs_pgtable_init, create_ucx_cache, UCS_ERR_UNSUPPORTED)                \
-              apply(ucs_rcache_region_invalidate, ucs_pgtable_init, invalidate_ucx_region, 0)              \
-                  apply(fi_fabric, fi_version, open_fabric, -ENOSYS)                                       \
-                      apply(fi_open, fi_version, open_fabric_service, -ENOSYS) apply(                      \
-                          mca_base_framework_open, mca_base_component_repository_add, start_framework, -1) \
-                          apply(mca_base_framework_register, mca_base_component_repository_add,            \
-                                start_framework, -1)                                                       \
-                              apply(ibv_fork_init, ibv_get_device_name, make_fork_safe, ENOSYS)
+/* clang-format off */
+#define FOR_EACH_EXPORTED(apply)                                                             \
+  apply(ucp_init_version, ucp_cleanup, start_ucp, UCS_ERR_UNSUPPORTED)                       \
+  apply(uct_query_components, uct_component_query, list_uct, UCS_ERR_UNSUPPORTED)            \
+  apply(ucs_rcache_create, ucs_pgtable_init, create_ucx_cache, UCS_ERR_UNSUPPORTED)          \
+  apply(ucs_rcache_region_invalidate, ucs_pgtable_init, invalidate_ucx_region, 0)            \
+  apply(fi_fabric, fi_version, open_fabric, -ENOSYS)                                         \
+  apply(fi_open, fi_version, open_fabric_service, -ENOSYS)                                   \
+  apply(mca_base_framework_open, mca_base_component_repository_add, start_framework, -1)     \
+  apply(mca_base_framework_register, mca_base_component_repository_add, start_framework, -1) \
+  apply(ibv_fork_init, ibv_get_device_name, make_fork_safe, ENOSYS)
 
 #define LIST(name, companion, serve, failure) {#name, #companion, serve},
 const struct entry entries[] = {
-    FOR_EACH_EXPORTED(LIST) /* and: */ {"MPI_Comm_spawn", "PMPI_Comm_rank", spawn},
+    FOR_EACH_EXPORTED(LIST)
+    {"MPI_Comm_spawn", "PMPI_Comm_rank", spawn},
     {"PMPI_Comm_spawn", "PMPI_Comm_rank", spawn},
     {"MPI_Comm_spawn_multiple", "PMPI_Comm_rank", spawn_multiple},
     {"PMPI_Comm_spawn_multiple", "PMPI_Comm_rank", spawn_multiple},
     {NULL, NULL, NULL}};
+/* clang-format on */
 
 #define EXPORT(name, companion, serve, failure)                     \
   PINDOWN_EXPORT word name(PARAMETERS) {                            \
