@@ -67,7 +67,7 @@ def run(job: str, transport: str, peer: str, folder: Path) -> tuple[dict[str, fl
     ranks = [[int(word) for word in path.read_text().split()] for path in folder.glob("requests.*")]
     if ranks:
         measures["pins"] = sum(numbers[0] for numbers in ranks)
-    longest = max(ranks, key=len, default=[])
+    longest: list[int] = max(ranks, key=len, default=[])
     return measures, list(zip(longest[1::2], longest[2::2]))
 
 

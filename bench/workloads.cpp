@@ -110,8 +110,7 @@ void small_allocation(benchmark::State& state) {
   const Run run(state);
   const size_t bytes = state.range(0);
   for (auto _ : state) {
-    void* block = std::malloc(bytes);
-    benchmark::DoNotOptimize(block);
+    void* volatile block = std::malloc(bytes);
     std::free(block);
   }
 }

@@ -25,7 +25,7 @@ def main() -> None:
         unit = folder / part / f"UnifiedSource{len(entries)}{Path(sources[0]).suffix}"
         unit.write_text("".join(f'#include "{source}"  // NOLINT(bugprone-suspicious-include)\n' for source in sources))
         entries.append({"directory": entry["directory"], "file": str(unit),
-                        "command": entry["command"].replace(entry["file"], str(unit))})
+                        "command": entry["command"].replace(entry["file"], str(unit)).replace("-ffat-lto-objects", "")})
     (folder / "compile_commands.json").write_text(json.dumps(entries))
     print(*sorted((entry["file"] for entry in entries), key=lambda unit: -Path(unit).stat().st_size), sep="\n")
 

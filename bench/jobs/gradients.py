@@ -2,7 +2,7 @@
 import sys
 
 import numpy
-from mpi4py import MPI  # type: ignore[import]
+from mpi4py import MPI
 
 mib, steps = map(int, sys.argv[1:])
 weights = numpy.linspace(0, 1, mib << 17)

@@ -1,5 +1,5 @@
 """PETSc solves a Poisson problem with algebraic multigrid, and sets the solver up anew each time."""
-from petsc4py import PETSc  # type: ignore[import]
+from petsc4py import PETSc
 
 grid = PETSc.DMDA().create([50, 50, 50], stencil_width=1, stencil_type="star")
 matrix = grid.createMatrix()

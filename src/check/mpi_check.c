@@ -183,6 +183,7 @@ static double exchange(const struct kind* kind, char* buffer, int message, long*
   const int half = ranks / 2;
   const int sends = rank < half;
   const char pattern = (char)(message + 1);
+  require(buffer != NULL, "getting a buffer");
   char* bytes = kind->on_gpu ? staged : buffer;
   memset(bytes, sends ? pattern : 0, SIZE);
   if (kind->on_gpu) call_cuda("cuMemcpyHtoD_v2", buffer, (uintptr_t)staged, SIZE);

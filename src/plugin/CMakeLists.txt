@@ -1,4 +1,5 @@
-# Everything here lives in a private folder beside libpindown.so, and stays loaded once it is.
+# Everything here lives in a private folder beside libpindown.so, and stays loaded once it is. With a shorter last
+# entry in the search path, Valgrind would report the loader's reading of it.
 function(add_plugin name)
   add_library(${name} SHARED ${ARGN})
   target_include_directories(${name} PRIVATE ..)
@@ -6,7 +7,7 @@ function(add_plugin name)
     LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/plugin/exports.map)
   carry_libstdcxx(${name})
   set_target_properties(${name} PROPERTIES
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${plugin_dir} INSTALL_RPATH "$ORIGIN;$ORIGIN/.."
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${plugin_dir} INSTALL_RPATH "$ORIGIN/..;$ORIGIN/../pindown"
     C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   install(TARGETS ${name} DESTINATION ${plugin_dir} COMPONENT tools)
 endfunction()

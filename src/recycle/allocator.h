@@ -27,7 +27,7 @@ struct pindown_recycler {
 
 /* The preloaded library defines it. Returns null, or why the recycler must step aside. */
 __attribute__((visibility("default"))) const char* pindown_preload_attach_1(
-    const struct pindown_recycler* recycler);
+    const struct pindown_recycler* calls);
 
 #ifdef __cplusplus
 }

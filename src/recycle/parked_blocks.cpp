@@ -75,7 +75,7 @@ std::optional<Block> ParkedBlocks::unpark_nearest(const Wanted& wanted, size_t l
   return found != parked_.end() && distance(*found) != SIZE_MAX ? std::optional(unpark(found)) : std::nullopt;
 }
 
-Block ParkedBlocks::unpark(Blocks::iterator block) noexcept {
+Block ParkedBlocks::unpark(const Blocks::iterator& block) noexcept {
   const Block taken = *block;
   parked_bytes_ -= taken.bytes.size();
   parked_.erase(block);

@@ -49,7 +49,7 @@ class ParkedBlocks {
  private:
   using Blocks = boost::container::static_vector<Block, kMost>;  // the oldest first
 
-  Block unpark(Blocks::iterator block) noexcept;
+  Block unpark(const Blocks::iterator& block) noexcept;
 
   Blocks parked_;
   Blocks lent_;  // the program can free one past us, so no address here is ever used

@@ -156,7 +156,8 @@ class OthersPrograms(OverRdma):
 
     def test_verbs_program_on_request(self):
         """rdma-core's own example, whose server registers a buffer for its one client."""
-        command = [PINDOWN, "run", "--verbs", "--stats", self.folder, "--", "ibv_rc_pingpong", "-g", "1", "-c", "-n", "20"]
+        command = [PINDOWN, "run", "--verbs", "--stats", self.folder, "--",
+                   "ibv_rc_pingpong", "-g", "1", "-c", "-n", "20"]
         server = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         self.addCleanup(server.kill)
         while ":4853 " not in Path("/proc/net/tcp").read_text() + Path("/proc/net/tcp6").read_text():  # port 18515

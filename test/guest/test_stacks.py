@@ -35,9 +35,11 @@ class Stacks(Case):
             self.assertLessEqual(len(said.splitlines()), len(report["stock"]["output"].splitlines()), said)
         self.assertRegex("\n".join(report["ways"]), way)
         self.assertEqual([kind for kind, one in ours.items() if one["wrong"]], [])
-        self.assertEqual([kind for kind, verdict in report["verdicts"].items() if "registers" in verdict], [])
+        # UCX's hooks for a GPU are writable code, which raises doubt. No segment can be kept then.
+        kept = [kind for kind in ours if not (gpu and kind == "sysv")]
+        self.assertEqual([kind for kind in kept if "registers" in report["verdicts"][kind]], [])
         self.assertEqual([kind for kind in ("static", "window", "dev_shm", "shared_anon", "sysv")
-                          if ours[kind]["registrations"] > 1], [])
+                          if kind in kept and ours[kind]["registrations"] > 1], [])
         self.assertLessEqual(ours["discarded"]["registrations"], 14, "nothing hit")
         self.assertEqual(stock["discarded"]["wrong"] > 0, stock_is_stale)
         return report
@@ -127,7 +129,8 @@ class OldGlibc(Case):
         libraries = self.conda("mpich-5.0")["LD_LIBRARY_PATH"]
         for name in ("gcc-11-glibc-2.28", "sysroot_linux-64-2.34"):
             libc = CONDA / name / "x86_64-conda-linux-gnu/sysroot/lib64"
-            for program, way, output in (("ucp_user", "plugin", "0 wrong"), ("fabric_domains", "import", "0 stale, 12")):
+            for program, way, output in (("ucp_user", "plugin", "0 wrong"),
+                                         ("fabric_domains", "import", "0 stale, 12")):
                 with self.subTest(name=name, program=program):
                     stats = self.folder / name / program
                     done = self.call(build / "bin/pindown", "run", "--stats", stats, "--",

@@ -15,7 +15,7 @@ int main(int argc, char** argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   struct rusage early = {0};
   struct rusage end;
-  for (char step = 0; step < STEPS; ++step) {
+  for (int step = 0; step < STEPS; ++step) {
     if (step == EARLY) getrusage(RUSAGE_SELF, &early);
     char* out = memset(malloc(bytes), step + 1, bytes);
     char* in = calloc(1, bytes);

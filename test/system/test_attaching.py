@@ -3,7 +3,7 @@ import json
 import re
 import shutil
 
-from common import ALONE, BUILD, CONDA, OVER_OFI, PINDOWN, PROGRAMS, Case
+from common import ALONE, BUILD, CONDA, OVER_OFI, PINDOWN, PROGRAMS, ROOT, Case
 
 LINKED = f"ctypes.CDLL('{PROGRAMS}/libucp_linked.so').send_messages(None)"
 
@@ -15,7 +15,7 @@ def by_name(path):
 class Attaching(Case):
     def served(self, *command, **env):
         """Returns the way of each copy of UCX. One at least must have hit, and have had its four discards seen."""
-        done, stats = self.with_stats(*command, env={**ALONE, **env})
+        done, stats = self.with_stats(*command, env={**ALONE, **env}, cwd=self.folder)
         self.assertEqual(re.findall(r"\d+ wrong", done.stdout), ["0 wrong"] * len(stats["stacks"]))
         self.assertNotIn("going on without", done.stderr)
         self.assertGreaterEqual(stats["hits"], 7 * len(stats["stacks"]))
@@ -33,7 +33,8 @@ class Attaching(Case):
         return self.folder / "libucp-1.so"
 
     def test_ucx_by_dlsym_or_deep_binding(self):
-        self.call("gcc", "-xc", "-", "-o", self.folder / "deep", input=f"""#include <dlfcn.h>
+        """The second program is built for gprof, and so has the hook by which we hear of libraries."""
+        self.call("gcc", "-pg", "-rdynamic", "-xc", "-", "-o", self.folder / "deep", input=f"""#include <dlfcn.h>
             int main(void) {{
               void* module = dlopen("{PROGRAMS}/libucp_linked.so", RTLD_NOW | RTLD_DEEPBIND);
               return ((int (*)(char*))dlsym(module, "send_messages"))(0);
@@ -84,6 +85,22 @@ for size in (1024, 256, 64, 16):
         done, ranks = self.mpi(OVER_OFI, "env", "PINDOWN_MAX_BYTES=5M", PROGRAMS / "spawner")
         self.assertEqual(sorted(done.stdout.splitlines()), ["<--> 5M", "<> 5M", "<a b> 5M"])
         self.assertEqual([rank["program"] for rank in ranks], ["spawner"] * 5)
+
+    def test_spawn_finds_its_program_as_the_launcher_would(self):
+        mpich = self.conda("mpich-5.0")
+        self.call("gcc", "-pg", f"-I{CONDA}/mpich-5.0/include", ROOT / "test/programs/spawner.c",
+                  CONDA / "mpich-5.0/lib/libmpi.so", "-Wl,--allow-shlib-undefined", "-o", self.folder / "spawner")
+        (self.folder / "in").mkdir()
+        shutil.copy(self.folder / "spawner", self.folder / "in/other")
+        shutil.copy(self.folder / "spawner", self.folder / "in")
+        for program, key, setting in (("./other", "wdir", "5M"), ("spawner", "path", "nothing")):
+            stats = self.folder / key
+            done = self.call(CONDA / "mpich-5.0/bin/mpiexec", "-iface", "lo", "-n", 1, "env", "PINDOWN_MAX_BYTES=5M",
+                             PINDOWN, "run", "--stats", stats, "--", "./spawner", program, key, self.folder / "in",
+                             cwd=self.folder, timeout=60,
+                             env={**mpich, "MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"})
+            self.assertEqual(sorted(done.stdout.splitlines()), ["<--> 5M", f"<> {setting}", "<a b> 5M"])
+            self.assertEqual(any("Spawned ranks" in file.read_text() for file in stats.iterdir()), key == "path")
 
     def test_container_with_an_older_glibc(self):
         self.conda("sysroot_linux-64-2.28")

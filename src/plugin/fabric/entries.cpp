@@ -131,9 +131,10 @@ void serve(Copy& copy, std::string_view layers) {
 
 template <typename Work>
 void with_copy_that_has(const void* function, Work work) noexcept {
+  const void* identity = Library::identity_of(function);  // first, as it takes the loader's lock
   const std::lock_guard locked(mutex);
-  const auto found = std::ranges::find(copies, Library::identity_of(function),
-                                       [](const Copy& copy) { return copy.library.identity(); });
+  const auto found =
+      std::ranges::find(copies, identity, [](const Copy& copy) { return copy.library.identity(); });
   std::string name = "libfabric";
   try {
     Copy& copy = found != copies.end() ? *found : copies.emplace_back(Copy{Library(function)});

@@ -2,8 +2,8 @@
 
 #include <condition_variable>
 #include <map>
+#include <memory>
 #include <mutex>
-#include <optional>
 
 #include "base/exit_watch.hpp"
 #include "base/thread.hpp"
@@ -11,19 +11,25 @@
 namespace pindown::job {
 namespace {
 
+void work_until(const bool& ended);
+
+struct Worker {
+  bool ended = false;
+  detail::ExitWatch exit_watch;
+  detail::Thread thread{detail::kUnpinThread, detail::Thread::Stack::usual, [this] { work_until(ended); }};
+};
+
 struct Chores {
   std::mutex mutex;
-  std::condition_variable started;
+  std::condition_variable changed;
   std::map<const void*, std::function<void()>> work;
-  std::optional<detail::ExitWatch> exit_watch;
-  std::optional<detail::Thread> thread;
+  std::unique_ptr<Worker> worker;  // while there is any
 };
 Chores& chores = *new Chores;  // never destroyed
 
-void work_for_ever() {
-  for (std::unique_lock locked(chores.mutex);;) {
-    chores.started.wait(locked, [] { return !chores.work.empty(); });
-    chores.started.wait_for(locked, std::chrono::milliseconds(500));
+void work_until(const bool& ended) {
+  std::unique_lock locked(chores.mutex);
+  while (!chores.changed.wait_for(locked, std::chrono::milliseconds(500), [&] { return ended; })) {
     for (const auto& [owner, work] : chores.work) work();
   }
 }
@@ -37,22 +43,23 @@ void end_at_exit() {
 }  // namespace
 
 void start_chore(const void* owner, std::function<void()> work) noexcept try {
-  static const bool is_safe = pthread_atfork([] { chores.mutex.lock(); }, [] { chores.mutex.unlock(); },
-                                             [] { new (&chores) Chores; }) == 0 &&
-                              std::atexit(end_at_exit) == 0;
+  static const bool is_safe =
+      pthread_atfork(nullptr, nullptr, [] { new (&chores) Chores; }) == 0 && std::atexit(end_at_exit) == 0;
   if (!is_safe) return;
   const std::lock_guard locked(chores.mutex);
-  if (!chores.exit_watch) chores.exit_watch.emplace();
-  if (!chores.thread)
-    chores.thread.emplace(detail::kUnpinThread, detail::Thread::Stack::usual, work_for_ever);
+  if (!chores.worker) chores.worker = std::make_unique<Worker>();
   chores.work[owner] = std::move(work);
-  chores.started.notify_one();
 } catch (const std::exception&) {
 }
 
 void end_chore(const void* owner) noexcept {
+  std::unique_ptr<Worker> ending;  // joined after the unlock
   const std::lock_guard locked(chores.mutex);
   chores.work.erase(owner);
+  if (!chores.work.empty() || !chores.worker) return;
+  ending = std::move(chores.worker);
+  ending->ended = true;
+  chores.changed.notify_all();
 }
 
 }  // namespace pindown::job

@@ -97,7 +97,7 @@ SLOW void* slow_malloc(size_t bytes) {
   return block != NULL ? block : next_malloc(bytes);
 }
 
-PINDOWN_EXPORT void* malloc(size_t bytes) { return is_slow(bytes) ? slow_malloc(bytes) : next_malloc(bytes); }
+PINDOWN_EXPORT void* malloc(size_t size) { return is_slow(size) ? slow_malloc(size) : next_malloc(size); }
 
 SLOW void* slow_calloc(size_t bytes) {
   if (!know_next_functions()) return NULL;
@@ -105,27 +105,27 @@ SLOW void* slow_calloc(size_t bytes) {
   return block != NULL ? block : next_calloc(1, bytes);
 }
 
-PINDOWN_EXPORT void* calloc(size_t count, size_t size) {
+PINDOWN_EXPORT void* calloc(size_t nmemb, size_t size) {
   size_t bytes = 0;
-  if (__builtin_mul_overflow(count, size, &bytes)) bytes = SIZE_MAX;
-  return is_slow(bytes) ? slow_calloc(bytes) : next_calloc(count, size);
+  if (__builtin_mul_overflow(nmemb, size, &bytes)) bytes = SIZE_MAX;
+  return is_slow(bytes) ? slow_calloc(bytes) : next_calloc(nmemb, size);
 }
 
-PINDOWN_EXPORT void* memalign(size_t alignment, size_t bytes) {
-  void* block = is_slow(bytes) && know_next_functions() ? allocate(bytes, alignment, false) : NULL;
-  return block != NULL ? block : next_memalign(alignment, bytes);
+PINDOWN_EXPORT void* memalign(size_t alignment, size_t size) {
+  void* block = is_slow(size) && know_next_functions() ? allocate(size, alignment, false) : NULL;
+  return block != NULL ? block : next_memalign(alignment, size);
 }
 
-PINDOWN_EXPORT void* aligned_alloc(size_t alignment, size_t bytes) {
-  void* block = is_slow(bytes) && know_next_functions() ? allocate(bytes, alignment, false) : NULL;
-  return block != NULL ? block : next_aligned_alloc(alignment, bytes);
+PINDOWN_EXPORT void* aligned_alloc(size_t alignment, size_t size) {
+  void* block = is_slow(size) && know_next_functions() ? allocate(size, alignment, false) : NULL;
+  return block != NULL ? block : next_aligned_alloc(alignment, size);
 }
 
-PINDOWN_EXPORT int posix_memalign(void** result, size_t alignment, size_t bytes) {
-  const bool is_ours = is_slow(bytes) && know_next_functions() && alignment >= sizeof(void*);
-  void* block = is_ours ? allocate(bytes, alignment, false) : NULL;
-  if (block == NULL) return next_posix_memalign(result, alignment, bytes);
-  *result = block;
+PINDOWN_EXPORT int posix_memalign(void** memptr, size_t alignment, size_t size) {
+  const bool is_ours = is_slow(size) && know_next_functions() && alignment >= sizeof(void*);
+  void* block = is_ours ? allocate(size, alignment, false) : NULL;
+  if (block == NULL) return next_posix_memalign(memptr, alignment, size);
+  *memptr = block;
   return 0;
 }
 
@@ -138,8 +138,8 @@ SLOW void* slow_realloc(void* block, size_t bytes) {
   return resized == NULL && bytes != 0 && give_back() ? next_realloc(block, bytes) : resized;
 }
 
-PINDOWN_EXPORT void* realloc(void* block, size_t bytes) {
-  return is_slow(bytes) || is_slow_block(block) ? slow_realloc(block, bytes) : next_realloc(block, bytes);
+PINDOWN_EXPORT void* realloc(void* ptr, size_t size) {
+  return is_slow(size) || is_slow_block(ptr) ? slow_realloc(ptr, size) : next_realloc(ptr, size);
 }
 
 SLOW void slow_free(void* block) {
@@ -147,22 +147,22 @@ SLOW void slow_free(void* block) {
     next_free(block);
 }
 
-PINDOWN_EXPORT void free(void* block) {
-  if (block == NULL) return;
-  is_slow_block(block) ? slow_free(block) : next_free(block);
+PINDOWN_EXPORT void free(void* ptr) {
+  if (ptr == NULL) return;
+  is_slow_block(ptr) ? slow_free(ptr) : next_free(ptr);
 }
 
-PINDOWN_EXPORT int malloc_trim(size_t padding) {
+PINDOWN_EXPORT int malloc_trim(size_t pad) {
   know_next_functions();
   const bool gave = give_back();
-  return next_malloc_trim(padding) != 0 || gave;
+  return next_malloc_trim(pad) != 0 || gave;
 }
 
 /* Most settings stop glibc from raising its threshold. */
-PINDOWN_EXPORT int mallopt(int parameter, int value) {
+PINDOWN_EXPORT int mallopt(int param, int val) {
   know_next_functions();
-  if (parameter < 0 && parameter >= M_MMAP_MAX) threshold_is_fixed = true;
-  return next_mallopt(parameter, value);
+  if (param < 0 && param >= M_MMAP_MAX) threshold_is_fixed = true;
+  return next_mallopt(param, val);
 }
 
 void pindown_stop_recycling(const char* why) {
@@ -184,9 +184,9 @@ PINDOWN_EXPORT int unshare(int flags) {
   return next_unshare(flags);
 }
 
-PINDOWN_EXPORT int setns(int descriptor, int kind) {
+PINDOWN_EXPORT int setns(int fd, int nstype) {
   before_new_namespace();
-  return next_setns(descriptor, kind);
+  return next_setns(fd, nstype);
 }
 
 /* Any call that maps could then fail for a parked block's sake, and most cannot be tried again. */
@@ -205,15 +205,15 @@ static int after_new_limit(int status) {
   return status;
 }
 
-#define DEFINE_LIMIT_CALLS(bits)                                                                       \
-  PINDOWN_EXPORT int setrlimit##bits(__rlimit_resource_t resource, const struct rlimit##bits* limit) { \
-    know_next_functions();                                                                             \
-    return after_new_limit(next_setrlimit##bits(resource, limit));                                     \
-  }                                                                                                    \
-  PINDOWN_EXPORT int prlimit##bits(pid_t process, __rlimit_resource_t resource,                        \
-                                   const struct rlimit##bits* limit, struct rlimit##bits* before) {    \
-    know_next_functions();                                                                             \
-    return after_new_limit(next_prlimit##bits(process, resource, limit, before));                      \
+#define DEFINE_LIMIT_CALLS(bits)                                                                         \
+  PINDOWN_EXPORT int setrlimit##bits(__rlimit_resource_t resource, const struct rlimit##bits* rlimits) { \
+    know_next_functions();                                                                               \
+    return after_new_limit(next_setrlimit##bits(resource, rlimits));                                     \
+  }                                                                                                      \
+  PINDOWN_EXPORT int prlimit##bits(pid_t pid, __rlimit_resource_t resource,                              \
+                                   const struct rlimit##bits* limit, struct rlimit##bits* old_limit) {   \
+    know_next_functions();                                                                               \
+    return after_new_limit(next_prlimit##bits(pid, resource, limit, old_limit));                         \
   }
 DEFINE_LIMIT_CALLS()
 DEFINE_LIMIT_CALLS(64)

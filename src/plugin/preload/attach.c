@@ -85,13 +85,22 @@ static int attach_to_new_objects(struct dl_phdr_info* first, size_t size, void* 
   return 1;
 }
 
-/* Each library calls this profiler's hook, if there is one, once it is relocated and before its
- * constructors. */
-/* NOLINTNEXTLINE(bugprone-reserved-identifier) */
-PINDOWN_EXPORT __attribute__((constructor)) void __gmon_start__(void) {
+static void look_at_new_objects(void) {
   const int error = errno;
   if (!is_disabled()) dl_iterate_phdr(attach_to_new_objects, NULL);
   errno = error;
+}
+
+/* Each library calls this hook of gprof's, if there is one, once it is relocated and before its constructors.
+ */
+PINDOWN_EXPORT __attribute__((alias("look_at_new_objects"))) void __gmon_start__(void);
+
+/* A program that is built for gprof has its own, which it calls itself too. */
+__attribute__((constructor)) static void start_attaching(void) {
+  const void* first = dlsym(RTLD_DEFAULT, "__gmon_start__");
+  if (!is_disabled() && object_of(first) != object_of(attached))
+    pindown_redirect("__gmon_start__", first, look_at_new_objects);
+  look_at_new_objects();
 }
 
 static void* function_in(const char* path, const char* name) {

@@ -1,5 +1,6 @@
 #include "plugin/preload/launch.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
@@ -8,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "plugin/entries.h"
 #include "plugin/fork_safety.h"
 #include "plugin/preload.h"
 #include "plugin/preload/plugins.h"
@@ -55,15 +57,34 @@ __attribute__((constructor)) static void forward_settings(void) {
   }
 }
 
-static bool can_be_found(const char* program) {
-  const char* folders = getenv("PATH");
-  if (access(program, X_OK) == 0) return true;
-  while (strchr(program, '/') == NULL && folders != NULL && *folders != '\0') {
-    const size_t length = strcspn(folders, ":");
-    char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%.*s/%s", (int)length, folders, program);
-    if (access(path, X_OK) == 0) return true;
-    folders += length + (folders[length] == ':');
+/* False if the key is not set. No call tells whether an info is MPI_INFO_NULL, so these are the known ones.
+ */
+static bool get_info(const struct call* call, word info, const char* key, char value[PATH_MAX]) {
+  enum { MPICHS_NULL = 0x1c000000, STANDARD_NULL = 0x130, LONGEST_VALUE = 255 };
+  int (*get)(word, const char*, int, char*, int*) = pindown_function_beside(call->real, "PMPI_Info_get");
+  int is_set = 0;
+  return info != (word)dlsym(RTLD_DEFAULT, "ompi_mpi_info_null") &&
+         info != (word)pindown_function_beside(call->real, "ompi_mpi_info_null") &&
+         (uint32_t)info != MPICHS_NULL && (uint32_t)info != STANDARD_NULL && get != NULL &&
+         get(info, key, LONGEST_VALUE, value, &is_set) == 0 && is_set != 0;
+}
+
+static bool is_program_in(const char* folder, size_t length, const char* program) {
+  char path[PATH_MAX];
+  snprintf(path, sizeof(path), "%.*s/%s", program[0] == '/' ? 0 : (int)length, folder, program);
+  return access(path, X_OK) == 0;
+}
+
+/* Whether our command will find what the launcher would have. */
+static bool can_be_found(const struct call* call, const char* program, word info) {
+  char value[PATH_MAX];
+  if (get_info(call, info, "path", value) || get_info(call, info, "ompi_preload_binary", value)) return false;
+  const char* folder = get_info(call, info, "wdir", value) ? value : ".";
+  if (is_program_in(folder, strlen(folder), program)) return true;
+  folder = strchr(program, '/') == NULL ? getenv("PATH") : NULL;
+  for (size_t length = 0; folder != NULL && *folder != '\0'; folder += length + (folder[length] == ':')) {
+    length = strcspn(folder, ":");
+    if (is_program_in(folder, length, program)) return true;
   }
   return false;
 }
@@ -76,8 +97,14 @@ static size_t length_of(char* const* list) {
 
 /* The arguments with which `env` starts the program under our command. Null if MPI must have the call as it
  * came: it may look elsewhere for a program that we cannot find, and the error must be its own. */
-static char** wrapped(char* command, char* program, char* const* arguments) {
-  if (program == NULL || program == env_command || !can_be_found(program)) return NULL;
+static char** wrapped(const struct call* call, char* command, char* program, char* const* arguments,
+                      word info) {
+  if (program == NULL || program == env_command) return NULL;
+  if (!can_be_found(call, program, info)) {
+    __typeof__(pindown_job_note_stock)* note = OURS(job_library, pindown_job_note_stock);
+    if (note != NULL) note("Spawned ranks", "only the launcher can find their program");
+    return NULL;
+  }
   char* const ours[] = {command, "run", "--agent", "--", program, NULL};
   char** words = calloc(length_of(environ) + length_of(ours) + length_of(arguments) + 1, sizeof(char*));
   if (words == NULL) return NULL;
@@ -99,11 +126,11 @@ static bool is_to_be_wrapped(const struct call* call, word root, word group, cha
 }
 
 word spawn(struct call* call) {
-  enum { PROGRAM, WORDS, ROOT = 4, GROUP };
+  enum { PROGRAM, WORDS, INFO = 3, ROOT, GROUP };
   word* at = call->arguments;
   char command[PATH_MAX];
   char** words = is_to_be_wrapped(call, at[ROOT], at[GROUP], command)
-                     ? wrapped(command, (char*)at[PROGRAM], (char**)at[WORDS])
+                     ? wrapped(call, command, (char*)at[PROGRAM], (char**)at[WORDS], at[INFO])
                      : NULL;
   if (words != NULL) at[PROGRAM] = (word)env_command, at[WORDS] = (word)words;
   const word status = go_on(call);
@@ -112,7 +139,7 @@ word spawn(struct call* call) {
 }
 
 word spawn_multiple(struct call* call) {
-  enum { COUNT, PROGRAMS, WORDS, ROOT = 5, GROUP };
+  enum { COUNT, PROGRAMS, WORDS, INFOS = 4, ROOT, GROUP };
   word* at = call->arguments;
   char command[PATH_MAX];
   const int count = (int)at[COUNT];
@@ -123,10 +150,12 @@ word spawn_multiple(struct call* call) {
   char** programs = calloc(count, sizeof(char*));
   char*** words = calloc(count, sizeof(char**));
   static char* no_words[] = {NULL};
+  const bool has_int_handles = pindown_function_beside(call->real, "MPIR_Dup_fn") != NULL; /* as MPICH has */
   const bool has_room = programs != NULL && words != NULL;
   for (int i = 0; has_room && i < count; ++i) {
     char** given = their_words != NULL ? their_words[i] : no_words;
-    char** ours = wrapped(command, their_programs[i], given);
+    const word info = has_int_handles ? (word)((int*)at[INFOS])[i] : ((word*)at[INFOS])[i];
+    char** ours = wrapped(call, command, their_programs[i], given, info);
     programs[i] = ours != NULL ? env_command : their_programs[i];
     words[i] = ours != NULL ? ours : given;
   }

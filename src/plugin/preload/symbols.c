@@ -1,7 +1,9 @@
 #include "plugin/preload/symbols.h"
 
+#include <linux/futex.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "plugin/preload.h"
@@ -53,10 +55,16 @@ bool object_has(const struct object* object, const void* address) {
   return protection_at(object, (uintptr_t)address) != 0;
 }
 
+/* Another thread may be loading the object, and not have protected it yet. This operation changes no bit. */
+static bool is_writable(void* slot) {
+  return syscall(SYS_futex, slot, FUTEX_WAKE_OP_PRIVATE, 0, 0, slot,
+                 FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
+}
+
 /* The callers are within dl_iterate_phdr, whose lock keeps two from changing one page at once. */
 static bool write_word(const struct object* object, uintptr_t* slot, uintptr_t value) {
   const int protection = protection_at(object, (uintptr_t)slot);
-  const bool is_locked = (protection & PROT_WRITE) == 0;
+  const bool is_locked = (protection & PROT_WRITE) == 0 && !is_writable(slot);
   void* const page = (void*)page_of((uintptr_t)slot);
   if (is_locked && mprotect(page, 1, protection | PROT_WRITE) != 0) return false;
   *(volatile uintptr_t*)slot = value;

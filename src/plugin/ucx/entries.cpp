@@ -28,6 +28,9 @@ struct Copy {
 };
 
 std::list<Copy>& copies = *new std::list<Copy>;  // never destroyed
+std::recursive_mutex attaching;
+const int forgets_lock_in_child =
+    pthread_atfork(nullptr, nullptr, [] { new (&attaching) std::recursive_mutex; });
 
 // The components that have a domain on this node, and whose registrations are worth a cache.
 struct Domains {
@@ -116,9 +119,8 @@ void choose_way(Copy& copy) {
 
 // Null if there is no memory. While we choose, UCX may call itself and so come here again.
 Copy* attach(const void* function) noexcept {
-  static std::recursive_mutex mutex;
-  const std::lock_guard locked(mutex);
-  const void* identity = Library::identity_of(function);
+  const void* identity = Library::identity_of(function);  // first, as it takes the loader's lock
+  const std::lock_guard locked(attaching);
   if (const auto found = std::ranges::find(copies, identity, &Copy::identity); found != copies.end())
     return &*found;
   Copy* copy = nullptr;

@@ -193,12 +193,12 @@ ucs_status_t Guard::create(Word* params, const char* name, void* statistics, voi
   };
   const CacheParams layout(library_.major, library_.minor);
   if (state_ == State::off || (params[layout.events] & CacheParams::kWantsUnmaps) == 0) return create_it();
+  CacheOps real{};
+  const bool has_callbacks =
+      detail::copy_if_readable(params[layout.ops], real) && is_code(real.mem_reg) && is_code(real.mem_dereg);
   const std::lock_guard locked(creating);
   if (state_ == State::unused) start();
-  CacheOps real{};
-  if (state_ != State::off && (!detail::copy_if_readable(params[layout.ops], real) ||
-                               !is_code(real.mem_reg) || !is_code(real.mem_dereg) || !monitor.start()))
-    end_trial(false);
+  if (state_ != State::off && !(has_callbacks && monitor.start())) end_trial(false);
   if (state_ == State::untried && library_.known()) try_on_a_copy_of(*this, params);
   if (state_ == State::off) return create_it();
   GuardedCache* guarded = caches.free_record();
@@ -232,6 +232,8 @@ void Guard::destroy(void* cache) const noexcept {
   if (guarded == nullptr) return;
   guarded->size = 0;
   guarded->address = 0;
+  if (caches.find([](const GuardedCache& one) { return one.address != 0; }) == nullptr)
+    job::end_chore(&monitor);
   if (state_ == State::proved)
     pindown_job_write_stats(false);  // the process may end without its exit handlers
 }
