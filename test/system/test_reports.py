@@ -42,7 +42,7 @@ class Reports(Case):
         done = self.call(PINDOWN, "check", "--gpu", env={"LD_LIBRARY_PATH": PROGRAMS / "cuda",
                                                          "STAND_IN_REUSES_IDS": 1},
                          status=1)
-        self.assertRegex(done.stdout, r"reserved address +STALE")
+        self.assertRegex(done.stdout, r"allocation there +STALE\n.*reserved address +uncached")
 
     def test_check_fails_when_a_promise_to_leave_shared_memory_alone_is_broken(self):
         done = self.call(PINDOWN, "check", "--monitor", "Hybrid", env={"PINDOWN_KEEP_SHARED": "yes"}, status=1)

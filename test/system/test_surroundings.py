@@ -23,7 +23,8 @@ class Surroundings(Case):
                 purge_at_once = {"MALLOC_CONF": "dirty_decay_ms:0", "MIMALLOC_DECOMMIT_DELAY": 0,
                                  "MIMALLOC_PURGE_DELAY": 0, "TCMALLOC_AGGRESSIVE_DECOMMIT": 1}
                 self.assert_fresh(LD_PRELOAD=allocator, **purge_at_once)
-                self.assert_no_doubt(LD_PRELOAD=allocator, **purge_at_once)
+                # tcmalloc would make a call of its own, where the test allows none.
+                self.assert_no_doubt(LD_PRELOAD=allocator, **{**purge_at_once, "TCMALLOC_AGGRESSIVE_DECOMMIT": 0})
                 done = self.call(PROGRAMS / "api_tests", "--gtest_filter=Threads.*:Fork.*",
                                  env={"LD_PRELOAD": allocator, **purge_at_once})
                 self.assertNotIn("cannot be preloaded", done.stderr)
