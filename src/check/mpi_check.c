@@ -196,7 +196,9 @@ static double exchange(const struct kind* kind, char* buffer, int message, long*
   const double seconds = MPI_Wtime() - start;
 
   if (kind->on_gpu) call_cuda("cuMemcpyDtoH_v2", staged, (uintptr_t)buffer, SIZE);
-  if (!sends && (bytes[0] != pattern || memcmp(bytes, bytes + 1, SIZE - 1) != 0)) ++*wrong;
+  int differs = 0;
+  for (size_t i = 0; !sends && i < SIZE; ++i) differs |= bytes[i] != pattern;
+  *wrong += differs;
   return seconds;
 }
 

@@ -3,6 +3,7 @@
 #define PINDOWN_PLUGIN_PRELOAD_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -19,6 +20,11 @@ PINDOWN_FROM_PRELOAD bool pindown_redirect_import(const void* address, const cha
 /* The function of that name in the loaded object that has the address, or in its dependencies. It is the
  * object's own, and not the preloaded library's entry. Null if there is none. */
 PINDOWN_FROM_PRELOAD void* pindown_function_beside(const void* address, const char* name);
+
+/* Room in the static TLS, which a library that is loaded later may not get. The first word begins as all
+ * ones. */
+__attribute__((visibility("default"),
+               tls_model("initial-exec"))) extern __thread uint64_t pindown_thread_room[5];
 
 /* Whether a library has called ibv_fork_init, and we have answered in its place. */
 PINDOWN_FROM_PRELOAD bool pindown_skipped_fork_init(void);

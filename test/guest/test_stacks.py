@@ -130,13 +130,13 @@ class OldGlibc(Case):
         for name in ("gcc-11-glibc-2.28", "sysroot_linux-64-2.34"):
             libc = CONDA / name / "x86_64-conda-linux-gnu/sysroot/lib64"
             for program, way, output in (("ucp_user", "plugin", "0 wrong"),
-                                         ("fabric_domains", "import", "0 stale, 12")):
+                                         ("fabric_domains", "import", "0 stale, 12 kept")):
                 with self.subTest(name=name, program=program):
                     stats = self.folder / name / program
                     done = self.call(build / "bin/pindown", "run", "--stats", stats, "--",
                                      libc / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path",
                                      f"{libc}:{libraries}", build / program, env={"UCX_RNDV_SCHEME": "get_zcopy"})
-                    self.assertEqual([line for line in done.stdout.splitlines() if not line.startswith(output)], [])
+                    self.assertEqual({line.split(": ")[-1] for line in done.stdout.splitlines()}, {output})
                     self.assertEqual({(report["stacks"][0]["way"], report["hits"] > 0, report["invalidations"] > 0)
                                       for report in (json.loads(file.read_text()) for file in stats.iterdir())},
                                      {(way, True, True)})

@@ -12,6 +12,8 @@
 #include "plugin/preload/launch.h"
 #include "plugin/preload/plugins.h"
 
+__attribute__((tls_model("initial-exec"))) __thread uint64_t pindown_thread_room[5] = {UINT64_MAX};
+
 #define CALLER __builtin_return_address(0)
 
 /* Ranks that only share memory have no cache, and gain as much. */

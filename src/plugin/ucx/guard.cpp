@@ -31,14 +31,15 @@ uint64_t changes_reported = 0;
 
 // Each thread keeps its own place. UCX tests its queue of unmaps before its table, so what another thread has
 // put in that queue since then would go unseen.
-struct ThreadView {
+struct [[gnu::may_alias]] ThreadView {
   uint64_t count = UINT64_MAX;
   uint64_t changes_reported = 0;
   uint64_t watched = 0;
   detail::Relaxed<uint64_t>* hits = nullptr;
   bool has_probed = false;  // within Guard::get
 };
-constinit thread_local ThreadView view;
+static_assert(sizeof(ThreadView) <= sizeof(pindown_thread_room));
+ThreadView& view() { return *reinterpret_cast<ThreadView*>(pindown_thread_room); }
 
 // A later version may move the cache among the arguments.
 GuardedCache& cache_among(std::initializer_list<uintptr_t> arguments) {
@@ -66,7 +67,7 @@ void after_fork_in_child() {
   new (&monitor) job::ForeignMonitor;
   new (&creating) std::recursive_mutex;
   new (&fetching) std::mutex;
-  view = {};
+  view() = {};
 }
 
 }  // namespace
@@ -74,13 +75,13 @@ void after_fork_in_child() {
 // Returns whether UCX has been told of a change since this thread last looked.
 [[gnu::noinline]] bool Guard::catch_up() noexcept {
   const std::lock_guard locked(fetching);
-  view.count = monitor.fetch([](const pindown_notification& change) {
+  view().count = monitor.fetch([](const pindown_notification& change) {
     for (const Guard* guard : guards) {
       if (guard != nullptr) guard->report_unmap_(change.addr, change.length);
     }
     ++changes_reported;
   });
-  return std::exchange(view.changes_reported, changes_reported) != changes_reported;
+  return std::exchange(view().changes_reported, changes_reported) != changes_reported;
 }
 
 // UCX has its own thread unpin only at the unmap after the one that passes its threshold.
@@ -99,7 +100,7 @@ void Guard::unpin_freed() noexcept {
                                                                  Word address) const noexcept {
   const CachedRegion* region = real_look_up_(table, address);
   if (region == nullptr || caches.owner_of(table) == nullptr) return region;
-  ThreadView& own = view;
+  ThreadView& own = view();
   // A probe of shared memory needs the transfer's length. After a miss here, UCX comes to `get` with that.
   if (!own.has_probed && monitor.may_be_shared({region->start, region->end})) return nullptr;
   if ((own.has_probed ? monitor.count() : monitor.count_for({})) != own.count && catch_up()) [[unlikely]]
@@ -115,7 +116,7 @@ void Guard::unpin_freed() noexcept {
 ucs_status_t Guard::get(void* cache, Word address, size_t length, Word a, Word b, Word c, Word d,
                         Word e) const noexcept {
   if (caches.owner_of(cache) == nullptr) return real_get_(cache, address, length, a, b, c, d, e);
-  ThreadView& own = view;
+  ThreadView& own = view();
   if (monitor.count_for({address, address + length}) != own.count) catch_up();
   const bool outer = std::exchange(own.has_probed, true);
   const ucs_status_t status = real_get_(cache, address, length, a, b, c, d, e);
@@ -155,7 +156,7 @@ void Guard::count_pin(Range range, int sign) const noexcept {
 void Guard::watch(Range range, const void* region) const noexcept {
   if (state_ == State::proved) job::count_miss(range.size());
   const char* refusal = monitor.watch(range, region);
-  ++view.watched;
+  ++view().watched;
   if (refusal == nullptr || is_device_memory(range, refusal)) return;
   job::count_uncached(refusal, range.size());
   report_unmap_(range.pointer(), range.size());  // UCX has its lock, so the region still serves once
@@ -282,12 +283,12 @@ void Guard::start() noexcept try {
 // A trial's hits are not the program's.
 void Guard::begin_trial() noexcept {
   static detail::Relaxed<uint64_t> hits_on_trial;
-  view.hits = &hits_on_trial;
+  view().hits = &hits_on_trial;
   state_ = State::on_trial;
 }
 
 void Guard::end_trial(bool passed) noexcept try {
-  view = {};
+  view() = {};
   state_ = passed ? State::proved : State::off;
   if (passed) return job::note_way(name_, "guard", why_);
   stop_guarding(this);
@@ -297,7 +298,7 @@ void Guard::end_trial(bool passed) noexcept try {
 }
 
 Guard::TrialCounts Guard::trial_counts() noexcept {
-  return {view.watched, view.hits != nullptr ? uint64_t{*view.hits} : 0};
+  return {view().watched, view().hits != nullptr ? uint64_t{*view().hits} : 0};
 }
 
 }  // namespace pindown::ucx
