@@ -22,6 +22,7 @@ add_library(pindown_objects OBJECT
   notify/backstop/split_remap.cpp
   notify/backstop/userfaultfd.cpp
   notify/dispatcher.cpp
+  notify/hooks/call_origins.cpp
   notify/hooks/code_pages.cpp
   notify/hooks/hooked_calls.cpp
   notify/hooks/hooks.cpp
@@ -44,6 +45,7 @@ add_library(pindown_objects OBJECT
   notify/shared/second_mapping.cpp
   notify/shared/witnesses.cpp
   notify/subscribe.cpp
+  notify/unseen_changes.cpp
   notify/user_subscription.cpp
   rcache/backend.cpp
   rcache/cache.cpp

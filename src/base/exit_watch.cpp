@@ -38,7 +38,7 @@ bool only_our_threads_are_left() {
     if (!status) return false;
     const std::string_view name(status->name.data());
     if (name == kExitThread) return id >= self;
-    return status->state == 'Z' || name == kReaderThread || name == kUnpinThread || name == kTopThread ||
+    return status->state == 'Z' || name == kReaderThread || name == kUnpinThread || name == kChoresThread ||
            name == kNotifyThread || name == kRecycleThread ||
            name.starts_with("iou-");  // io_uring's workers, for which glibc does not wait either
   });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
+#include <optional>
 
 namespace pindown {
 
@@ -10,5 +11,14 @@ using Json = nlohmann::ordered_json;
 #else  // RHEL 8 has 3.6, which can only sort an object's fields
 using Json = nlohmann::json;
 #endif
+
+template <typename T>
+Json only_if(bool is_known, const T& value) {
+  return is_known ? Json(value) : Json();
+}
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
 
 }  // namespace pindown

@@ -12,7 +12,7 @@ namespace pindown::detail {
 // The names by which ExitWatch tells our threads from the program's.
 inline constexpr const char* kReaderThread = "pindown-reader";
 inline constexpr const char* kUnpinThread = "pindown-unpin";
-inline constexpr const char* kTopThread = "pindown-top";
+inline constexpr const char* kChoresThread = "pindown-chores";
 inline constexpr const char* kNotifyThread = "pindown-notify";
 inline constexpr const char* kRecycleThread = "pindown-recycle";
 inline constexpr const char* kExitThread = "pindown-exit";

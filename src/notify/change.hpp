@@ -21,6 +21,16 @@ enum class Effect : uint8_t {
   none,
 };
 
+// Who made a change. A stock stack's hooks miss all after `libc`, and later values stand for files of code.
+enum class Origin : uint8_t {
+  pindown,  // it may have been no change at all
+  libc,     // one of the functions that stacks hook
+  unhooked_code,
+  ring,
+  shared_file,
+  other_code,
+};
+
 struct Change {
   [[nodiscard]] bool takes_pages() const { return effect < Effect::allow_access; }
   [[nodiscard]] bool takes_mapping() const { return takes_pages() && effect >= Effect::unmap; }
@@ -28,6 +38,7 @@ struct Change {
 
   Range range;
   Effect effect = Effect::unmap;
+  Origin origin = Origin::pindown;
 };
 
 }  // namespace pindown::detail

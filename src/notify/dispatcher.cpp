@@ -94,7 +94,7 @@ void Dispatcher::catch_up() noexcept {
 void Dispatcher::deliver(const Change& change) noexcept {
   private_.note(change);
   if (!change.takes_pages()) return;
-  interests_.notify(change);
+  unseen_.note(change, interests_.notify(change));
   if (change.effect == Effect::unfinished_discard) unfinished_.add(change.range);
   if (!change.takes_mapping()) return;
   // The report of an unmap can come late, after that of a discard in the next mapping.

@@ -12,6 +12,7 @@
 #include "notify/maps/private_memory.hpp"
 #include "notify/refusal.hpp"
 #include "notify/subscriber.hpp"
+#include "notify/unseen_changes.hpp"
 
 namespace pindown::detail {
 
@@ -73,6 +74,7 @@ class Dispatcher {
   [[nodiscard]] bool is_private(Range range) const noexcept { return private_.contains(range); }
   void deliver(const Change& change) noexcept;
   void learn(const Change& mapping) noexcept { private_.note(mapping); }
+  UnseenChanges& unseen() noexcept { return unseen_; }
 
  private:
   using Lock = std::unique_lock<SpinLock>;
@@ -94,6 +96,7 @@ class Dispatcher {
   Interests interests_{arena_};
   PrivateMemory private_{pieces_};
   ChangedRanges unfinished_{pieces_};  // discards that may still be to come
+  UnseenChanges unseen_{pieces_};
   bool hears_of_maps_ = false;
   UnmapListener* unmap_listener_ = nullptr;
 };

@@ -15,7 +15,7 @@ class Inbox {
   // Changes that find no free slot widen a coarse range, so none is lost.
   void push(Change change) noexcept {
     // Out of order, it is only safe to forget what was known.
-    if (change.effect > Effect::unmap) change.effect = Effect::unmap;
+    if (change.effect > Effect::unmap) change = {change.range, Effect::unmap};
     for (Mask taken = taken_; taken != UINT64_MAX;) {
       const int index = std::countr_one(taken);
       if (!taken_.compare_exchange_weak(taken, taken | Mask{1} << index)) continue;

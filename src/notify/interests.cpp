@@ -74,14 +74,16 @@ void Interests::cut(Interest* taken, Range range) noexcept {
   }
 }
 
-void Interests::notify(const Change& change) noexcept {
+bool Interests::notify(const Change& change) noexcept {
   const auto is_ended = [&](const Interest& interest) {
     if (interest.is_promise) return change.takes_mapping();
     interest.queue->changed.add(change.range.intersection(interest.range()));
     interest.queue->counter->increment();
     return true;
   };
-  cut(take(change.range, is_ended), change.range);
+  Interest* const ended = take(change.range, is_ended);
+  cut(ended, change.range);
+  return ended != nullptr;
 }
 
 void Interests::remove(const EventQueue& queue, Range range) noexcept {

@@ -20,8 +20,8 @@ class Interests {
   bool add_promise(EventQueue& queue, Range range) noexcept;
   [[nodiscard]] bool is_promised(const EventQueue& queue, Range range) const noexcept;
 
-  // Hands the change to the queues that it concerns, and to no other.
-  void notify(const Change& change) noexcept;
+  // Hands the change to the queues that it concerns, and to no other. Returns whether there was one.
+  bool notify(const Change& change) noexcept;
   void remove(const EventQueue& queue, Range range) noexcept;
 
  private:

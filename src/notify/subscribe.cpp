@@ -27,6 +27,12 @@ SubscriptionPtr start_best(const SubscriptionOptions& options) {
   return start(options, PINDOWN_MONITOR_HYBRID);
 }
 
+// Null unless some change has gone past a stock stack's hooks.
+Dispatcher* dispatcher_with_unseen_changes() noexcept {
+  ProcessMonitor* monitor = ProcessMonitor::if_made();
+  return monitor != nullptr && monitor->dispatcher.unseen().any() ? &monitor->dispatcher : nullptr;
+}
+
 }  // namespace
 
 SubscriptionPtr subscribe(const SubscriptionOptions& options) {
@@ -36,6 +42,17 @@ SubscriptionPtr subscribe(const SubscriptionOptions& options) {
   } catch (const Error& error) {
     fail(error.code(), "the '", monitor_name(options.kind), "' monitor cannot start: ", error.what());
   }
+}
+
+void note_end_by_change(Range region, Range changed) noexcept {
+  if (Dispatcher* dispatcher = dispatcher_with_unseen_changes())
+    dispatcher->with_lock([&] { dispatcher->unseen().note_end(region, changed); });
+}
+
+bool note_missed_request(Range request) noexcept {
+  Dispatcher* dispatcher = dispatcher_with_unseen_changes();
+  return dispatcher != nullptr &&
+         dispatcher->with_lock([&] { return dispatcher->unseen().note_request(request); });
 }
 
 const char* process_doubt() noexcept {

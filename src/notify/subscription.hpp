@@ -88,6 +88,10 @@ SubscriptionPtr subscribe(const SubscriptionOptions& options);
 // What could change pages unseen by the hooks, or null.
 const char* process_doubt() noexcept;
 
+// What subscribers tell the process's UnseenChanges, which has the meanings.
+void note_end_by_change(Range region, Range changed) noexcept;
+bool note_missed_request(Range request) noexcept;
+
 inline const char* monitor_name(unsigned kind) noexcept {
   static constexpr std::array kNames{"unknown", "auto", "module", "hybrid",
                                      "strict",  "uffd", "hooks",  "none"};

@@ -2,14 +2,16 @@
 
 #include <cstdio>
 
+#include "base/printable.hpp"
+
 namespace pindown::detail {
 namespace {
 
 void warn_once(const char* loss, const char* doubt, const char* obstacle = nullptr) {
   static std::atomic<bool> warned;
   if (warned.exchange(true)) return;
-  std::fprintf(stderr, "pindown: %s, because the hooks cannot see %s%s%s. The kernel module would help.\n",
-               loss, doubt, obstacle != nullptr ? ", and " : "", obstacle != nullptr ? obstacle : "");
+  warn(loss, ", because the hooks cannot see ", doubt, obstacle != nullptr ? ", and " : "",
+       obstacle != nullptr ? obstacle : "", ". The kernel module would help.");
 }
 
 }  // namespace

@@ -12,12 +12,16 @@ function(add_plugin name)
   install(TARGETS ${name} DESTINATION ${plugin_dir} COMPONENT tools)
 endfunction()
 
+set(record_sources record/identity.c record/record_file.c)
+add_compile_definitions(_GNU_SOURCE)
+
 # The preloaded library must load in any container, and must not bring a library ahead of the program's own
 # choice. So it names only libc and libdl, and no version of their symbols.
-add_plugin(pindown-preload preload/allocator.c preload/attach.c preload/entries.c preload/launch.c preload/plugins.c
-  preload/symbols.c)
+add_plugin(pindown-preload preload/allocator.c preload/attach.c preload/bare_record.c preload/entries.c
+  preload/launch.c preload/plugins.c preload/symbols.c ${record_sources})
 file(RELATIVE_PATH plugins_to_bin ${CMAKE_INSTALL_FULL_LIBDIR}/pindown ${CMAKE_INSTALL_FULL_BINDIR})
-target_compile_definitions(pindown-preload PRIVATE _GNU_SOURCE PINDOWN_PLUGINS_TO_COMMAND="${plugins_to_bin}/pindown")
+target_compile_definitions(pindown-preload PRIVATE PINDOWN_PLUGINS_TO_COMMAND="${plugins_to_bin}/pindown"
+  PINDOWN_VERSION="${PROJECT_VERSION}")
 target_compile_options(pindown-preload PRIVATE -O2 -fno-builtin -fno-plt -fno-sanitize=all -Wp,-U_FORTIFY_SOURCE)
 target_link_options(pindown-preload PRIVATE -nostdlib LINKER:-z,undefs LINKER:--no-as-needed)
 target_link_libraries(pindown-preload PRIVATE gcc)
@@ -32,8 +36,8 @@ foreach(name c.so.6 dl.so.2)
 endforeach()
 
 set(own_threads ../base/exit_watch.cpp ../base/thread.cpp ../base/thread_list.cpp)
-add_plugin(pindown-job job/chores.cpp job/foreign_monitor.cpp job/job.cpp job/place.cpp job/record.cpp
-  job/report.cpp ${own_threads})
+add_plugin(pindown-job job/chores.cpp job/foreign_call.cpp job/foreign_monitor.cpp job/job.cpp job/place.cpp
+  job/profile.cpp job/record.cpp job/report.cpp ${record_sources} ${own_threads})
 target_include_directories(pindown-job SYSTEM PUBLIC ${verbs_INCLUDE_DIRS})
 target_link_libraries(pindown-job PUBLIC pindown pindown_boost Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE nlohmann_json::nlohmann_json)
@@ -61,7 +65,7 @@ endif()
 
 if(fabric_FOUND)
   add_plugin(pindown-fabric fabric/entries.cpp fabric/imported_monitor.cpp fabric/library.cpp
-    ${own_threads})
+    fabric/timed_verbs.cpp ${own_threads})
   target_include_directories(pindown-fabric SYSTEM PRIVATE ${fabric_INCLUDE_DIRS})
   target_link_libraries(pindown-fabric PRIVATE pindown-job)
 else()

@@ -12,6 +12,10 @@ extern "C" {
 
 #define PINDOWN_EXPORT __attribute__((visibility("default")))
 
+/* The exit status of a rank that pindown will not start, and what it says under PINDOWN_REQUIRE. */
+enum { PINDOWN_CANNOT_LAUNCH = 125 };
+#define PINDOWN_NOT_AS_REQUIRED "PINDOWN_REQUIRE is set, and this process cannot be protected: "
+
 /* UCX's functions of these names. Its status is one byte wide. */
 typedef signed char ucp_init_version_fn(unsigned major, unsigned minor, const void* params,
                                         const void* config, void* context);
@@ -40,8 +44,9 @@ PINDOWN_EXPORT bool pindown_fabric_takes_provider(const void* function, const vo
 PINDOWN_EXPORT void pindown_job_join(void);
 /* Notes that the stack is left as it is. */
 PINDOWN_EXPORT void pindown_job_note_stock(const char* stack, const char* why);
-/* Writes that file, if it is wanted and the process has joined, has used a cache, or `regardless`. */
-PINDOWN_EXPORT void pindown_job_write_stats(bool regardless);
+/* Writes that file for the last time, if the process has joined, has used a cache, or is the one that
+ * `pindown run` started. */
+PINDOWN_EXPORT void pindown_job_exit(bool was_launched);
 
 #ifdef __cplusplus
 }

@@ -10,9 +10,8 @@
 /* Nor can a block be recycled: a forked child would lack whatever it has come to hold. */
 #define PINDOWN_FORK_INIT_STANDS "ibv_fork_init is in force"
 
-/* Whether the variable is one of the words, which end with a null. */
-static inline bool is_set_to(const char* variable, const char* const* words) {
-  const char* value = getenv(variable);
+/* Whether the value is one of the words, which end with a null. */
+static inline bool is_one_of(const char* value, const char* const* words) {
   if (!value) return false;
   const char* const spaces = " \t\r\n";
   value += strspn(value, spaces);
@@ -23,14 +22,16 @@ static inline bool is_set_to(const char* variable, const char* const* words) {
 }
 
 /* These are what UCX, Open MPI and libfabric take for yes and for no. */
-static inline bool is_switched_on(const char* variable) {
-  const char* const on[] = {"1", "y", "yes", "on", "true", "enabled", NULL};
-  return is_set_to(variable, on);
+static inline bool is_yes(const char* value) {
+  const char* const words[] = {"1", "y", "yes", "on", "true", "enabled", NULL};
+  return is_one_of(value, words);
 }
-static inline bool is_switched_off(const char* variable) {
-  const char* const off[] = {"0", "n", "no", "off", "false", "disabled", NULL};
-  return is_set_to(variable, off);
+static inline bool is_no(const char* value) {
+  const char* const words[] = {"0", "n", "no", "off", "false", "disabled", NULL};
+  return is_one_of(value, words);
 }
+static inline bool is_switched_on(const char* variable) { return is_yes(getenv(variable)); }
+static inline bool is_switched_off(const char* variable) { return is_no(getenv(variable)); }
 
 /* libibverbs takes any value of its own two for yes. */
 static inline bool user_wants_fork_init(void) {

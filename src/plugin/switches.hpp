@@ -5,7 +5,7 @@
 #include <boost/algorithm/string/trim.hpp>
 #include <iomanip>
 
-#include "base/error.hpp"
+#include "base/printable.hpp"
 #include "plugin/fork_safety.h"
 
 namespace pindown::plugin {
@@ -22,7 +22,8 @@ inline std::string chosen(const char* variable, std::initializer_list<const char
   std::string value = boost::to_lower_copy(trimmed_setting(variable), std::locale::classic());
   if (value.empty()) return *choices.begin();
   if (std::ranges::count(choices, value) == 0)
-    detail::fail(EINVAL, variable, " is ", std::quoted(secure_getenv(variable)), "; ", advice);
+    detail::fail(EINVAL, variable, " is ", std::quoted(detail::printable(secure_getenv(variable))), "; ",
+                 advice);
   return value;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "device/device_memory.hpp"
+#include "rcache/observed.hpp"
 #include "transport/built_in.hpp"
 
 namespace pindown::detail {
@@ -56,13 +57,26 @@ void Backend::limit_to(const Backend& other) noexcept {
 
 Backend::Failure Backend::call_pin(const pindown_pin_request& request, void*& handle) const noexcept {
   Failure failure;
-  failure.error = std::abs(c_boundary([&] {  // a backend in C++ may throw
+  const auto call = [&] {
     if (callbacks_.pin_region != nullptr)
       return callbacks_.pin_region(callbacks_.context, &request, &handle, &failure.text);
     return callbacks_.pin(callbacks_.context, request.addr, request.length, request.iova, request.access,
                           &handle);
-  }));
+  };
+  observed([&] { failure.error = std::abs(c_boundary(call)); },  // a backend in C++ may throw
+           [&](const pindown_observer& observer, uint64_t time) {
+             observer.pinned(reinterpret_cast<uintptr_t>(request.addr),
+                             failure.error == 0 ? request.length : 0, time);
+           });
   return failure;
+}
+
+void Backend::unpin(const Region& region, void* handle) const noexcept {
+  const NoCancellation uncancellable;
+  observed([&] { callbacks_.unpin(callbacks_.context, handle); },
+           [&](const pindown_observer& observer, uint64_t time) {
+             observer.unpinned(region.begin, region.end_cause, time);
+           });
 }
 
 // A GPU's memory goes as a dmabuf if it can, and else by its address, which needs the peer-memory module.

@@ -3,7 +3,6 @@
 
 #include <cerrno>
 
-#include "base/no_cancellation.hpp"
 #include "rcache/region.hpp"
 
 namespace pindown::detail {
@@ -23,10 +22,7 @@ class Backend {
   [[nodiscard]] Failure pin(const Region& region, void*& handle, LookupEntry::Keys& keys) const noexcept;
   // Null if the pinned region may be cached.
   [[nodiscard]] const char* why_not_keep(const Region& region, void* handle) const noexcept;
-  void unpin(void* handle) const noexcept {
-    const NoCancellation uncancellable;
-    callbacks_.unpin(callbacks_.context, handle);
-  }
+  void unpin(const Region& region, void* handle) const noexcept;
 
   // For the first of a cache's domains: it takes on the other's limits, so that each region suits both.
   void limit_to(const Backend& other) noexcept;

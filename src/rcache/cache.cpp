@@ -35,6 +35,7 @@ Cache* Cache::create(std::span<const pindown_backend> backends, const pindown_op
 // The last steps, which need the lock to be free.
 void Cache::finish_start() {
   recycle_freed_blocks();
+  if (const pindown_observer* observer = process_observer) observer->cache_began(this);
   if (budget_.shared()) budget_.process()->ask_others_to_shrink(evictor_);
   if ((settings_.flags & PINDOWN_PROGRESS_THREAD) == 0) return;
   descriptor();  // so that a failure to make it is the caller's
@@ -89,6 +90,7 @@ Region* Cache::hit_with_lock_unlocking(CacheLock& lock, const Request& request) 
     if (serves) {
       ++stats_.hits;
       EvictionPolicy::note_locked_hit(*region);
+      HitTally::note_locked_hit(*region);
       lookup_.extend_own_counters();
       return region;
     }
@@ -277,6 +279,15 @@ pindown_stats Cache::stats() noexcept {
   return stats;
 }
 
+void Cache::add_figures(pindown_figures& figures) noexcept {
+  const CacheLock lock(mutex_);
+  if (inherited()) return;
+  HitTally& tally = lookup_.tally();
+  tally.sweep(lookup_.tree());
+  figures.bytes_hit += tally.bytes_of(stats_.hits + lookup_.references().hits());
+  figures.stale_requests += tally.stale_hits();
+}
+
 bool Cache::consistent() {
   const CacheLock lock(mutex_);
   Amount in_tree;
@@ -304,6 +315,7 @@ bool Cache::disown_if_inherited() noexcept {
   retirement_.disown_all();
   budget_.forget_parent();
   evictor_.delayed_unpins().forget();
+  lookup_.tally().forget();
   stats_ = {};
   stats_.hits -= lookup_.references().hits();
   std::ignore = progress_thread_.release();  // the thread did not come along
@@ -338,6 +350,7 @@ void Cache::destroy() noexcept {
   evictor_.delayed_unpins().forget();
   lock.unlock();
   retire_cache(*this);
+  if (const pindown_observer* observer = process_observer) observer->cache_ended(this);
   lookup_.changes().end_subscription();
 
   for (const Region& region : regions) {

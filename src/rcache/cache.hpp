@@ -50,6 +50,8 @@ class Cache : public pindown_inline_cache {
   // Makes progress first, so it may call the backend.
   pindown_stats current_stats();
   pindown_stats stats() noexcept;
+  // Adds what only this cache knows.
+  void add_figures(pindown_figures& figures) noexcept;
   // Whether the parts agree with each other. For tests.
   bool consistent();
 

@@ -186,6 +186,10 @@ int pindown_process_uncached(pindown_uncached* reasons, size_t capacity) {
   });
 }
 
+void pindown_private_observe_1(const pindown_observer* observer) { process_observer = observer; }
+
+void pindown_private_figures_1(pindown_figures* figures) { *figures = process_figures(); }
+
 int pindown_options_set(pindown_options* options, const char* name, const char* value) {
   return c_boundary([&] {
     require(name, "the name");

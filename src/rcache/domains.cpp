@@ -50,7 +50,7 @@ void Domains::register_unlocking(CacheLock& lock, Region& region, size_t domain)
   budget_.refund(size);
   if (failure.error == 0) {  // another thread was first
     const Unlocked unlocked(lock);
-    return backend.unpin(made.handle);
+    return backend.unpin(region, made.handle);
   }
   // The region may be wider than what its holder needs, so the next acquire should start afresh.
   if (!out_of_room(failure.error)) retirement_.retire_one(region, PINDOWN_END_FLUSHED);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rcache/change_tracker.hpp"
+#include "rcache/hit_tally.hpp"
 #include "rcache/page_table.hpp"
 #include "rcache/reference_counts.hpp"
 #include "rcache/region_pool.hpp"
@@ -50,6 +51,7 @@ class Lookup {
 
   ChangeTracker& changes() noexcept { return changes_; }
   ReferenceCounts& references() noexcept { return references_; }
+  HitTally& tally() noexcept { return tally_; }
   [[nodiscard]] const IntervalTree& tree() const noexcept { return tree_; }
 
  private:
@@ -58,6 +60,7 @@ class Lookup {
   ChangeTracker changes_;
   PageTable table_;
   ReferenceCounts references_;
+  HitTally tally_{references_};
   IntervalTree tree_;
   const RegionPool& pool_;
 };

@@ -98,6 +98,11 @@ struct Region : IntervalNode {
   uint32_t seen_at = 0;  // the time of its miss, or at which a hand last found it hot and hit
   uint32_t hits_seen = 0;
 
+  // The HitTally's.
+  bool saves_stale_hits = false;  // a stock cache would serve them from old pages
+  uint32_t request_pages = 0;     // 0 unless it is tallied
+  uint32_t hits_tallied = 0;
+
   // References that were counted under the lock. It wraps, as a thread may release one on its own counter.
   uint32_t locked_references = 0;
   // Bytes of the first page, and of the last, that are not registered.

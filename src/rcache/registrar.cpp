@@ -143,8 +143,12 @@ Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const Plan& pl
     attempt.why_uncached = kChanging.reason;
 
   // 4. Publish it, or leave it to this one caller.
+  const Transfer& transfer = plan.request.transfer;
+  const bool is_stale_in_stock =
+      pinned && watched && note_missed_request(pages_of(transfer.address, transfer.length));
   if (pinned && watched && attempt.why_uncached == nullptr) {
     publish(*region);
+    lookup_.tally().begin(*region, transfer.length, is_stale_in_stock);
   } else {
     retirement_.abandon(*region, watched, pinned);
   }

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "base/error.hpp"
+#include "notify/process_monitor.hpp"
 #include "rcache/cache.hpp"
 #include "recycle/recycling.hpp"
 
@@ -15,6 +16,7 @@ struct Registry {
   std::mutex mutex;
   std::list<Cache*> caches;  // nodes are made and freed outside the lock
   pindown_stats retired{};
+  pindown_figures retired_figures{};
   UncachedCounts uncached;
 };
 // Never destroyed, as caches may be used until the process ends.
@@ -47,6 +49,7 @@ void after_fork() {
 // Registered at load, so that the handlers of code that calls us with its own locks held run before ours.
 const int fork_handlers = pthread_atfork(before_fork, after_fork, [] {
   registry.retired = {};
+  registry.retired_figures = {};
   new (&registry.uncached) UncachedCounts;
   after_fork();
 });
@@ -67,6 +70,7 @@ void retire_cache(Cache& cache) noexcept {
   if (at == registry.caches.end()) return;
   node.splice(node.end(), registry.caches, at);
   add(registry.retired, cache.stats());
+  cache.add_figures(registry.retired_figures);
 }
 
 const char* recycle_freed_blocks() noexcept {
@@ -79,8 +83,31 @@ pindown_stats process_stats() noexcept {
   const std::lock_guard locked(registry.mutex);
   pindown_stats sum = registry.retired;
   for (Cache* cache : registry.caches) add(sum, cache->stats());
-  sum.recycled = recycled_blocks();
+  if (const RecycledCounts* counts = recycled_counts()) sum.recycled = counts->blocks();
   return sum;
+}
+
+pindown_figures process_figures() noexcept {
+  std::unique_lock locked(registry.mutex);
+  pindown_figures figures = registry.retired_figures;
+  for (Cache* cache : registry.caches) cache->add_figures(figures);
+  locked.unlock();
+  figures.why_not_recycling = why_not_recycling();
+  if (RecycledCounts* counts = recycled_counts()) {
+    figures.recycled_bytes = counts->unfaulted_bytes();
+    figures.recycled_registered = counts->registered_blocks();
+    figures.recycled_nanoseconds = counts->unfaulted_nanoseconds();
+  }
+  if (ProcessMonitor* monitor = ProcessMonitor::if_made()) {
+    static_assert(UnseenChanges::kMostSources == PINDOWN_MOST_SOURCES);
+    const UnseenChanges& unseen = monitor->dispatcher.unseen();
+    monitor->dispatcher.with_lock([&] {
+      figures.stale_requests += unseen.stale_requests();
+      for (size_t i = 0; i < UnseenChanges::kMostSources; ++i)
+        figures.sources[i] = {unseen.sources()[i].name.data(), unseen.sources()[i].changes};
+    });
+  }
+  return figures;
 }
 
 }  // namespace pindown::detail

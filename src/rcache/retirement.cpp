@@ -17,13 +17,13 @@ size_t unpin_everywhere(const Backend& backend, const pindown_listener& listener
     if (listener.ended != nullptr && !region.end_announced)
       listener.ended(listener.context, region.entry, region.end_cause);
     if (listener.unpinning != nullptr) listener.unpinning(listener.context, region.entry);
-    backend.unpin(region.entry->handle());
+    backend.unpin(region, region.entry->handle());
     ++pins;
   }
   if (extras == nullptr) return pins;
   for (DomainKey& key : extras->domain_keys) {
     if (const Backend* other = key.backend.exchange(nullptr); other != nullptr && !region.inherited)
-      other->unpin(key.handle), ++pins;
+      other->unpin(region, key.handle), ++pins;
   }
   extras->callers_data = nullptr;
   delete std::exchange(extras->device, nullptr);
@@ -33,7 +33,10 @@ size_t unpin_everywhere(const Backend& backend, const pindown_listener& listener
 }  // namespace
 
 void Retirement::on_change(Range range) noexcept {
-  stats_.invalidations += retire_overlapping(range, PINDOWN_END_CHANGED, [](const Region&) { return true; });
+  stats_.invalidations += retire_overlapping(range, PINDOWN_END_CHANGED, [&](const Region& region) {
+    if (region.state == State::cached) note_end_by_change(region.range(), range);
+    return true;
+  });
 }
 
 void Retirement::retire(RegionList& regions, pindown_end_cause cause) noexcept {
@@ -60,7 +63,9 @@ void Retirement::finish_unlocking(CacheLock& lock) noexcept {
   awaiting_barrier_.clear_and_dispose([&](Region* region) {
     lookup_.restore_hints(*region);
     unwatch(*region);
-    if (lookup_.references().usage(*region).references == 0) return idle.regions.push_back(*region);
+    const ReferenceCounts::Usage usage = lookup_.references().usage(*region);
+    lookup_.tally().end(*region, usage.hits);
+    if (usage.references == 0) return idle.regions.push_back(*region);
     if (listener_.ended == nullptr || region->inherited) return awaiting_release_.push_back(*region);
     ++region->locked_references;
     awaiting_listener_.push_back(*region);
@@ -230,7 +235,10 @@ RegionList Retirement::unpin_all_unlocking(CacheLock& lock) noexcept {
   skip_listener();
   retire_overlapping(kAllAddresses, PINDOWN_END_FLUSHED, [](const Region&) { return true; });
   // The module's watches would otherwise last while a forked child has the device open.
-  for (const Region& region : awaiting_barrier_) unwatch(region);
+  for (Region& region : awaiting_barrier_) {
+    unwatch(region);
+    lookup_.tally().end(region, lookup_.references().usage(region).hits);
+  }
   Batch all;
   all.regions.splice(all.regions.end(), awaiting_barrier_);
   all.regions.splice(all.regions.end(), awaiting_release_);

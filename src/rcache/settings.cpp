@@ -7,10 +7,9 @@
 #include <boost/algorithm/string/trim.hpp>
 #include <charconv>
 #include <cmath>
-#include <cstdio>
 #include <iomanip>
 
-#include "base/error.hpp"
+#include "base/printable.hpp"
 #include "base/sized_struct.hpp"
 #include "config/system_limits.hpp"
 #include "notify/subscription.hpp"
@@ -43,7 +42,7 @@ const Setting* setting_named(std::string_view name) {
 }
 
 std::string not_a_setting(std::string_view name) {
-  std::string text = text_of(name, " is not a setting; there are ");
+  std::string text = text_of(printable(name), " is not a setting; there are ");
   for (const Setting& setting : kSettings)
     text += text_of(&setting != kSettings.data() ? ", " : "", setting.name);
   return text;
@@ -57,7 +56,7 @@ std::string tidy(std::string_view name, std::string_view text) {
 }
 
 [[noreturn]] void refuse(std::string_view name, std::string_view text, const char* advice) {
-  fail(EINVAL, name, " is ", std::quoted(text), "; ", advice);
+  fail(EINVAL, name, " is ", std::quoted(printable(text)), "; ", advice);
 }
 
 // Other PINDOWN_ variables are left alone, as sites use them for paths. One that begins like a setting, in
@@ -70,8 +69,9 @@ void warn_of_a_slip() {
     const auto resembles = [&](const Setting& setting) {
       return strncasecmp(*variable, setting.name, kStem) == 0;
     };
-    if (std::ranges::any_of(kSettings, resembles) && setting_named(name) == nullptr && !warned.exchange(true))
-      std::fprintf(stderr, "pindown: %s.\n", not_a_setting(name.substr(0, 100)).c_str());
+    if (std::ranges::any_of(kSettings, resembles) && name != "PINDOWN_PROFILE" &&
+        setting_named(name) == nullptr && !warned.exchange(true))
+      warn(not_a_setting(name.substr(0, 100)), '.');
   }
 }
 

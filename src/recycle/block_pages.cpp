@@ -61,6 +61,28 @@ bool is_sparse(Range block) noexcept {
   return static_cast<size_t>(std::ranges::count_if(sample_of(block), has_only_zeros)) > kSamples / 2;
 }
 
+// The sample is aligned, so that it gets a huge page if it is large enough. The thread's own clock leaves out
+// the time for which it was not running.
+double nanoseconds_a_new_byte(size_t sample) noexcept {
+  const auto thread_time = [] {
+    timespec time{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return 1e9 * static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec);
+  };
+  constexpr int kRounds = 3;
+  const double start = thread_time();
+  for (int round = 0; round < kRounds; ++round) {
+    const auto mapped = reinterpret_cast<uintptr_t>(map_pages(2 * sample));
+    if (mapped == 0) return 0;
+    const uintptr_t begin = (mapped + sample - 1) / sample * sample;
+    raw_syscall(SYS_madvise, begin, sample, MADV_HUGEPAGE);
+    for (size_t offset = 0; offset < sample; offset += page_size())
+      *reinterpret_cast<volatile char*>(begin + offset) = 1;
+    raw_syscall(SYS_munmap, mapped, 2 * sample);
+  }
+  return (thread_time() - start) / kRounds / static_cast<double>(sample);
+}
+
 int current_node() noexcept {
   unsigned node = 0;
   if (has_several_nodes) raw_syscall(SYS_getcpu, nullptr, &node, nullptr);

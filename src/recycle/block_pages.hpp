@@ -15,6 +15,10 @@ bool is_resident(Range block) noexcept;
 // Whether a sample of its pages mostly has only zeros. Such a block's next user may touch as few.
 bool is_sparse(Range block) noexcept;
 
+// What it takes this machine to map, fault in and unmap memory, measured on a sample of this size. 0 if
+// unknown.
+double nanoseconds_a_new_byte(size_t sample) noexcept;
+
 // The NUMA node on which the calling thread runs.
 int current_node() noexcept;
 // Whether a sample of its pages lies there, or has yet to be touched.

@@ -14,6 +14,7 @@ struct Block {
   Range bytes;
   int node = 0;  // of NUMA
   bool is_registered = false;
+  bool would_be_refaulted = false;  // had glibc got it
   Milliseconds parked_at{};
   size_t waste = 0;  // while it is lent, the bytes that were not asked for
 };

@@ -66,7 +66,7 @@ void* Recycler::allocate(size_t bytes, size_t alignment, bool zeroed) noexcept {
   // To resize it ends its registrations, but keeps most of its pages.
   if (block && is_short_of_room && (address = __libc_realloc(address, bytes)) == nullptr) release(*block);
   if (address == nullptr) return allocate_beside_parked(wanted, zeroed);
-  recycled_.fetch_add(1, std::memory_order_relaxed);
+  counts_.add(*block, bytes);
   return zeroed ? std::memset(address, 0, bytes) : address;
 }
 
@@ -79,7 +79,7 @@ void* Recycler::allocate_beside_parked(const Wanted& wanted, bool zeroed) noexce
     return address;
   __libc_free(address);
   if (try_lock()) {
-    heap_pause_.begin(now(), recycled_);
+    heap_pause_.begin(now(), counts_.blocks());
     lock_.unlock();
   }
   return from_glibc(wanted, zeroed);
@@ -93,8 +93,8 @@ bool Recycler::park(void* address, bool threshold_is_fixed) noexcept {
   block.parked_at = now();
   block.is_registered = registered_marks.remove(block.bytes);
   // glibc reuses the rest of its heap well, and better without us.
-  const bool would_be_refaulted = churn_.note_free(block.bytes.size(), block.parked_at) &&
-                                  (!is_in_heap || is_at_top_of_heap(block.bytes));
+  block.would_be_refaulted = churn_.note_free(block.bytes.size(), block.parked_at) &&
+                             (!is_in_heap || is_at_top_of_heap(block.bytes));
   if (!try_lock()) return false;
   std::unique_lock locked(lock_, std::adopt_lock);
   if (const std::optional<Block> freed_twice = blocks_.unpark(address)) {
@@ -105,7 +105,8 @@ bool Recycler::park(void* address, bool threshold_is_fixed) noexcept {
   const std::optional<Block> lent = blocks_.end_loan(address);
   const bool was_lent = lent && lent->bytes == block.bytes;
   block.is_registered = block.is_registered || (was_lent && lent->is_registered);
-  if (!(block.is_registered || would_be_refaulted) || (is_in_heap && heap_pause_.lasts(block.parked_at)))
+  if (!(block.is_registered || block.would_be_refaulted) ||
+      (is_in_heap && heap_pause_.lasts(block.parked_at)))
     return false;
 
   if (was_lent) block.node = lent->node;

@@ -7,7 +7,7 @@
 #include "base/thread.hpp"
 #include "recycle/heap_pause.hpp"
 #include "recycle/memory_gauge.hpp"
-#include "recycle/parked_blocks.hpp"
+#include "recycle/recycled_counts.hpp"
 
 namespace pindown::detail {
 
@@ -25,8 +25,7 @@ class Recycler {
   bool give_back() noexcept;
   void stop() noexcept;
 
-  // The allocations that parked blocks have served.
-  [[nodiscard]] uint64_t recycled() const noexcept { return recycled_; }
+  RecycledCounts& counts() noexcept { return counts_; }
   // For a forked child.
   void close_descriptors() noexcept { gauge_.close(); }
 
@@ -55,7 +54,7 @@ class Recycler {
   Relaxed<size_t> most_to_park_;
   Relaxed<Milliseconds> next_look_around_;
   std::atomic<bool> stopped_ = false;
-  std::atomic<uint64_t> recycled_ = 0;
+  RecycledCounts counts_;
   std::atomic<bool> unpins_are_due_ = false;
   std::atomic<uint32_t> wakes_ = 0;  // a futex
 

@@ -12,6 +12,7 @@ namespace {
 
 std::mutex starting;
 std::atomic<Recycler*> recycler;
+std::atomic<const char*> latest_objection;
 
 // Calls the member, unless there is no recycler.
 template <auto member, typename Result, typename... Arguments>
@@ -32,9 +33,7 @@ void forget_parents_recycler() {
   if (Recycler* parents = recycler.exchange(nullptr)) parents->close_descriptors();
 }
 
-}  // namespace
-
-const char* start_recycling(void (*unpin_freed)()) noexcept try {
+const char* try_to_start(void (*unpin_freed)()) noexcept try {
   if (pindown_preload_attach_1 == nullptr) return "the program was not started by `pindown run`";
   if (const char* objection = pindown_preload_attach_1(&kCalls)) return objection;
   static const int status = pthread_atfork(give_back_before_fork, nullptr, forget_parents_recycler);
@@ -46,6 +45,17 @@ const char* start_recycling(void (*unpin_freed)()) noexcept try {
   return "there is no memory or no thread to spare";
 }
 
-uint64_t recycled_blocks() noexcept { return if_running<&Recycler::recycled, uint64_t>(); }
+}  // namespace
+
+const char* start_recycling(void (*unpin_freed)()) noexcept {
+  return latest_objection = try_to_start(unpin_freed);
+}
+
+const char* why_not_recycling() noexcept { return latest_objection; }
+
+RecycledCounts* recycled_counts() noexcept {
+  Recycler* const running = recycler;
+  return running != nullptr ? &running->counts() : nullptr;
+}
 
 }  // namespace pindown::detail

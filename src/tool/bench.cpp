@@ -88,7 +88,7 @@ int bench(const Arguments& arguments) {
   std::optional<size_t> wins_at_once;  // from this size on
   Json report = new_report("bench");
   report.update({{"pins", channel->name()}, {"fixed_ns", fixed_cost}, {"page_ns", page_cost}});
-  Table rows{{"size", "register (us)", "copy (us)", "hit (ns)", "caching wins from"}};
+  Table rows{{"size", "register (us)", "copy (us)", "hit (ns)", "caching is faster"}};
   for (const Cost& cost : costs) {
     const std::optional<uint64_t> uses = cost.break_even_uses();
     wins_at_once = uses == 1 ? std::optional(wins_at_once.value_or(cost.bytes)) : std::nullopt;
@@ -99,13 +99,20 @@ int bench(const Arguments& arguments) {
                                {"break_even_uses", uses ? Json(*uses) : Json()}});
     rows.push_back({bytes_text(static_cast<double>(cost.bytes)), fixed(cost.registration / 1e3, 2),
                     fixed(cost.copy / 1e3, 2), fixed(cost.hit),
-                    uses ? "use " + std::to_string(*uses) : "never"});
+                    !uses       ? "never"
+                    : uses == 1 ? "always"
+                                : "from " + std::to_string(*uses) + " sends"});
   }
   report["break_even_bytes"] = wins_at_once ? Json(*wins_at_once) : Json();
   if (arguments.json) return print_json(report), kFine;
   print_table(rows);
-  std::cout << "\nThrough " << channel->name() << ", registering and deregistering takes "
-            << fixed(fixed_cost) << " ns, and " << fixed(page_cost, 1) << " ns more a page.\n"
+  std::cout << "\nregister: to register a buffer of that size, and to deregister it.\n"
+               "copy: to copy it into memory that is registered already.\n"
+               "hit: to find its registration in the cache.\n"
+               "The last column compares registering a buffer once with copying it at each send.\n"
+               "\nThrough "
+            << channel->name() << ", registering and deregistering takes " << fixed(fixed_cost) << " ns, and "
+            << fixed(page_cost, 1) << " ns more a page.\n"
             << (wins_at_once
                     ? "From " + bytes_text(static_cast<double>(*wins_at_once)) +
                           ", it beats a copy into a registered buffer even for one use.\n"

@@ -85,15 +85,18 @@ size_t check_gpu(Json& report, Json& left_out, Table& rows) try {
 int check_freshness(const Arguments& arguments) {
   if (arguments.mpi) return check_mpi(arguments);
   if (!arguments.command.empty()) throw std::runtime_error("a launcher needs --mpi before it");
-  resolved_settings();
+  if (arguments.quick) return check_quickly(arguments);
+  const std::string in_force = why_monitor_fails(resolved_settings().monitor).empty() ? monitor_in_use() : "";
   Json report = new_report("check");
+  report["in_force"] = only_if(!in_force.empty(), in_force);
   report["pins"] = check::ask_child([] { return loopback::open()->name(); });
   Json left_out = Json::object();
   const std::vector<Column> columns =
       arguments.gpu ? std::vector<Column>() : columns_for(arguments, left_out);
   Table rows{{"change"}};
   Table notes;
-  for (const Column& column : columns) rows[0].push_back(column.name);
+  for (const Column& column : columns)
+    rows[0].push_back(column.name == in_force ? "[" + column.name + "]" : column.name);
   size_t faults = 0;
   for (const check::PageChange& change : check::page_changes()) {
     if (columns.empty()) break;
@@ -118,11 +121,18 @@ int check_freshness(const Arguments& arguments) {
   if (arguments.json) {
     print_json(report);
   } else {
-    std::cout << "Real pins through " << report["pins"].get<std::string>() << ".\n\n";
+    std::cout << "Real pins through " << printable(report["pins"].get<std::string>()) << ".\n\n";
     if (!columns.empty()) {
+      std::cout << "Each row changes registered memory in one way, and says what the next transfer carries.\n"
+                   "Each column is one of pindown's monitors, or `ucx` for UCX's own cache without pindown.\n"
+                << (in_force.empty() ? "With your settings, no monitor starts"
+                                     : "Jobs here get [" + in_force + "]")
+                << ".\n\n";
       print_table(rows);
-      std::cout << "\nuncached: right, because such memory is not kept.  stale*: a documented blind spot.  "
-                   "n/a: not on this system.\n";
+      std::cout
+          << "\nfresh: the right bytes.  uncached: right too, because such memory is not kept.  stale: old "
+             "bytes.\n"
+             "stale*: old bytes, in a documented blind spot of that monitor.  n/a: not on this system.\n";
     }
     print_table(gpu);
     for (const auto& [name, why] : left_out.items()) notes.push_back({name + " was left out:", why});

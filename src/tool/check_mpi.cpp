@@ -8,8 +8,8 @@
 
 #include "tool/commands.hpp"
 #include "tool/environment.hpp"
-#include "tool/process_stats.hpp"
 #include "tool/shell.hpp"
+#include "tool/stats_files.hpp"
 #include "tool/system.hpp"
 
 namespace pindown::tool {
@@ -77,7 +77,7 @@ Json run_job(const std::vector<std::string>& command, unsigned most_seconds) {
 }
 
 // A stack that sends wrong bytes has saved work that was needed, so its cost is no standard.
-std::string verdict_on(const Json& stock, const Json& ours) {
+std::string verdict_on(const Json& stock, const Json& ours, bool was_in_force) {
   constexpr double kNoisyRegistrations = 2;  // a stack may add to its own pools at any time
   constexpr double kNoisyTime = 1.5;
   if (ours.is_null()) return "worse: not finished";
@@ -85,18 +85,51 @@ std::string verdict_on(const Json& stock, const Json& ours) {
   if (stock["wrong"] != 0) return ours["wrong"] == 0 ? "better" : "still wrong";
   if (ours["registrations"] > stock["registrations"].get<double>() + kNoisyRegistrations)
     return "worse: registers more";
-  return ours["microseconds"] > stock["microseconds"].get<double>() * kNoisyTime ? "worse: slower" : "same";
+  return was_in_force && ours["microseconds"] > stock["microseconds"].get<double>() * kNoisyTime
+             ? "worse: slower"
+             : "same";
 }
 
-Json ways_in(const std::string& folder) {
+struct InForce {
   std::set<std::string> ways;
-  Json skipped = Json::array();
-  if (!fs::exists(folder)) return ways;
-  for (const ProcessStats& rank : ProcessStats::read_folder(folder, skipped)) {
-    for (const ProcessStats::Stack& stack : rank.stacks) ways.insert(stack.text());
-    if (!rank.monitor_name.empty()) ways.insert("monitor: " + rank.monitor_name);
+  bool has_served = false;  // the job's own messages, and not only a stack's start-up
+};
+
+InForce in_force_by(const std::string& folder) {
+  constexpr uint64_t kMoreThanStartUp = 30;
+  InForce found;
+  if (!fs::exists(folder)) return found;
+  for (const ProcessStats& rank : StatsFiles({folder}).processes) {
+    for (const ProcessStats::Stack& stack : rank.stacks) found.ways.insert(stack.text());
+    if (!rank.monitor_name.empty()) found.ways.insert("monitor: " + rank.monitor_name);
+    found.has_served = found.has_served || rank.hits + rank.uncached >= kMoreThanStartUp;
   }
-  return ways;
+  return found;
+}
+
+uint64_t total_of(const Json& job, const char* column) {
+  uint64_t total = 0;
+  for (const Json& kind : job["kinds"]) total += kind[column].get<uint64_t>();
+  return total;
+}
+
+std::pair<Status, std::string> finding_in(const Json& report) {
+  const uint64_t stock = total_of(report["stock"], "wrong");
+  const uint64_t ours = total_of(report["pindown"], "wrong");
+  const std::string sent = text_of(
+      "Your MPI sent ", stock == 0 ? "no wrong message" : counted(stock, "wrong message", "wrong messages"),
+      " of ", total_of(report["stock"], "messages"), " without pindown");
+  if (report["worse"] == true)
+    return {kFindings, sent + ". pindown was WORSE than stock: see below, and please send this report."};
+  if (ours != 0)
+    return {kFindings, text_of(sent, ", and STILL ", ours, " with it. The lines \"in force\" may say why.")};
+  if (stock == 0 && report["in_force"] == false) {
+    return {kNotKnown,
+            "This run proves nothing: its messages went through no cache that pindown serves. Place the "
+            "ranks on two "
+            "nodes that share this folder, so that they use RDMA."};
+  }
+  return {kFine, sent + ", and none with it. pindown was never worse than stock."};
 }
 
 Json settings_in_force() {
@@ -108,6 +141,7 @@ Json settings_in_force() {
 }
 
 void print_comparison(const Json& report) {
+  std::cout << report["finding"].get<std::string>() << "\n\n";
   Table about{{"pindown", pindown_version()},
               {"kernel", report["kernel"]},
               {"MPI", report["stock"]["mpi"]},
@@ -139,15 +173,7 @@ void print_comparison(const Json& report) {
     std::cout << "\nSpawned ranks were not checked. That needs a launcher that can spawn, and a free slot.\n";
   for (const char* side : {"stock", "pindown"}) {
     if (const std::string output = report[side]["output"]; !output.empty())
-      std::cout << "\nThe " << side << " job also printed:\n" << output << '\n';
-  }
-  if (report["worse"] == true) {
-    std::cout << "\npindown was WORSE than stock. Please send this report.\n";
-  } else if (report["ways"].empty()) {
-    std::cout << "\nThis run proves nothing, as pindown was not in force. Place the ranks on two nodes that "
-                 "share this folder.\n";
-  } else {
-    std::cout << "\npindown was never worse than stock.\n";
+      std::cout << "\nThe " << side << " job also printed:\n" << printable(output, "\n\t") << '\n';
   }
 }
 
@@ -173,9 +199,9 @@ int check_mpi(const Arguments& arguments) {
   };
 
   // The variable keeps the first job stock even where a site has put pindown in front of every job.
-  const std::vector<std::string> as_stock{"env", "PINDOWN_DISABLE=yes"};
-  const std::vector<std::string> as_ours{"env",     "PINDOWN_DISABLE=no", own_path(), "run",
-                                         "--stats", folder / "stats",     "--"};
+  const std::vector<std::string> as_stock{"env", "PINDOWN_DISABLE=yes", "PINDOWN_STATS="};
+  const std::vector<std::string> as_ours{"env",     "PINDOWN_DISABLE=no",         own_path(), "run",
+                                         "--stats", as_pattern(folder / "stats"), "--"};
   const char* const gpu = arguments.gpu ? "--gpu" : nullptr;
   Json stock = run_under(as_stock, gpu);
   if (stock["kinds"].empty())
@@ -185,9 +211,13 @@ int check_mpi(const Arguments& arguments) {
   Json spawned = arguments.no_spawn ? Json::object() : run_under(as_stock, "--spawn")["kinds"];
   if (spawned.contains("spawned")) {
     stock["kinds"].update(spawned);
-    ours["kinds"].update(run_under(as_ours, "--spawn")["kinds"]);
+    const Json our_spawn = run_under(as_ours, "--spawn");
+    ours["kinds"].update(our_spawn["kinds"]);
+    if (our_spawn["kinds"].empty())
+      ours["output"] = ours["output"].get<std::string>() + our_spawn["output"].get<std::string>();
   }
 
+  const InForce in_force = in_force_by(folder / "stats");
   utsname system{};
   uname(&system);
   Json report = new_report("check-mpi");
@@ -195,18 +225,21 @@ int check_mpi(const Arguments& arguments) {
                  {"kernel", text_of(system.release, ' ', system.machine)},
                  {"launcher", arguments.command},
                  {"settings", settings_in_force()},
-                 {"ways", ways_in(folder / "stats")},
+                 {"ways", in_force.ways},
+                 {"in_force", in_force.has_served},
                  {"stock", stock},
                  {"pindown", ours}});
   bool worse = stock["succeeded"] == true && ours["succeeded"] == false;
   for (const auto& [kind, result] : stock["kinds"].items()) {
     const std::string verdict = report["verdicts"][kind] =
-        verdict_on(result, ours["kinds"].value(kind, Json()));
+        verdict_on(result, ours["kinds"].value(kind, Json()), in_force.has_served);
     worse = worse || verdict.starts_with("worse");
   }
   report["worse"] = worse;
+  const auto [status, finding] = finding_in(report);
+  report["finding"] = finding;
   arguments.json ? print_json(report) : print_comparison(report);
-  return worse ? kFindings : kFine;
+  return status;
 }
 
 }  // namespace pindown::tool

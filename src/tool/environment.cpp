@@ -5,8 +5,10 @@
 #include <boost/algorithm/string.hpp>
 #include <iomanip>
 
+#include "plugin/record/record_file.h"
 #include "plugin/switches.hpp"
 #include "tool/output.hpp"
+#include "tool/stats_files.hpp"
 #include "tool/system.hpp"
 
 namespace pindown::tool {
@@ -36,7 +38,7 @@ std::string joined(const std::string& list, const std::string& entry) {
 void warn_of_settings_that_defeat_us() {
   const auto warn_unless = [](const char* name, bool harmless, const char* effect) {
     if (!value_of(name).empty() && !harmless) {
-      complain("keeping your ", name, "=", printable(value_of(name)), ", but ", effect);
+      warn("keeping your ", name, "=", printable(value_of(name)), ", but ", effect);
     }
   };
   const auto is_off = [](const char* name) {
@@ -61,10 +63,11 @@ void warn_of_settings_that_defeat_us() {
 void warn_of_slips() {
   for (const auto& [name, value] : variables_beginning("")) {
     if (name == "PINDOWN_STATS_PID" || name == "PINDOWN_UCX_SELF") continue;
-    for (const std::string known : {"PINDOWN_DISABLE", "PINDOWN_LIBFABRIC", "PINDOWN_RECYCLE",
-                                    "PINDOWN_STATS", "PINDOWN_UCX", "PINDOWN_VERBS"}) {
+    for (const std::string known :
+         {"PINDOWN_DISABLE", "PINDOWN_LIBFABRIC", "PINDOWN_PROFILE", "PINDOWN_RECYCLE", "PINDOWN_REQUIRE",
+          "PINDOWN_STATS", "PINDOWN_UCX", "PINDOWN_VERBS"}) {
       if (boost::istarts_with(name, known.substr(0, known.size() - 1)) && name != known)
-        complain(printable(name), " is not a setting; there is ", known);
+        warn(printable(name), " is not a setting; there is ", known);
     }
   }
 }
@@ -87,12 +90,14 @@ void check_settings() {
       !why.empty()) {
     throw std::runtime_error(why);
   }
-  for (const char* name : {"PINDOWN_RECYCLE", "PINDOWN_VERBS"}) plugin::check_switch(name);
+  for (const char* name :
+       {"PINDOWN_FORWARD", "PINDOWN_PROFILE", "PINDOWN_RECYCLE", "PINDOWN_REQUIRE", "PINDOWN_VERBS"})
+    plugin::check_switch(name);
   warn_of_settings_that_defeat_us();
   warn_of_slips();
 }
 
-Variables launch_variables(const std::string& stats_folder) {
+Variables launch_variables() {
   const std::string folder = plugin_folder();
   if (folder.find_first_of(":;$") != std::string::npos) {
     detail::fail(EINVAL, "the loader cannot be given ", std::quoted(folder),
@@ -114,30 +119,39 @@ Variables launch_variables(const std::string& stats_folder) {
   variables.emplace_back("LD_PRELOAD", preloaded);
   // AddressSanitizer would refuse to start behind it, if the program has default options of its own.
   variables.emplace_back("ASAN_OPTIONS", joined(value_of("ASAN_OPTIONS"), "verify_asan_link_order=0"));
-  const std::string stats = boost::trim_copy(stats_folder.empty() ? value_of("PINDOWN_STATS") : stats_folder);
-  if (!stats.empty()) variables.emplace_back("PINDOWN_STATS", fs::absolute(stats));
   return variables;
 }
 
-void check_stats_folder(const Variables& variables) {
-  const auto found = std::ranges::find(variables, "PINDOWN_STATS", &Variables::value_type::first);
-  if (found == variables.end()) return;
-  const fs::path folder = found->second;
+std::string stats_pattern(const std::string& given, bool only_its_fixed_part) {
+  std::string pattern = boost::trim_copy(given.empty() ? value_of("PINDOWN_STATS") : given);
+  if (pattern.empty()) return pattern;
+  const auto refuse = [&](int error) {
+    detail::fail_errno(error, "cannot write statistics to ", std::quoted(printable(pattern)));
+  };
   std::error_code error;
-  fs::create_directories(folder, error);
-  // Only a try can tell: access says yes to root on file systems that take no file.
-  std::string probe = folder / ".pindown-XXXXXX";
-  const int file = error ? -1 : mkstemp(probe.data());
-  if (file < 0) detail::fail_errno(error ? error.value() : errno, "cannot write statistics to ", folder);
-  close(file);
+  if (!pattern.starts_with('/')) pattern = fs::path(as_pattern(fs::current_path(error))) / pattern;
+  if (error) refuse(error.value());
+  record_file file{};
+  const identity who = identity_in(environ);
+  if (const int failure = make_record_folder(
+          &file, (only_its_fixed_part ? as_pattern(fixed_part_of(pattern)) : pattern).c_str(), &who))
+    refuse(failure);
+  // Only a try can tell: access says yes to root on file systems that take no file. Below a fixed part, a
+  // site may have made a folder for each user.
+  if (only_its_fixed_part && fixed_part_of(pattern).ends_with("/.")) return pattern;
+  std::string probe = fs::path(file.folder) / ".XXXXXX.json.part";
+  const int descriptor = mkstemps(probe.data(), std::string_view(".json.part").size());
+  if (descriptor < 0) refuse(errno);
+  close(descriptor);
   unlink(probe.c_str());
+  return pattern;
 }
 
 void add_forwarding(Variables& variables) {
   const std::string self = own_path();
   if (self.find(' ') != std::string::npos)
-    return complain("Open MPI cannot start ", std::quoted(self),
-                    " on other nodes; give mpirun -x LD_PRELOAD -x LD_LIBRARY_PATH");
+    return warn("Open MPI cannot start ", std::quoted(self),
+                " on other nodes; give mpirun -x LD_PRELOAD -x LD_LIBRARY_PATH");
   variables.emplace_back("PINDOWN_FORWARD", "yes");
 }
 

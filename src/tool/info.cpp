@@ -7,29 +7,13 @@
 
 #include "check/child.hpp"
 #include "plugin/supported.hpp"
+#include "plugin/switches.hpp"
 #include "tool/commands.hpp"
 #include "tool/output.hpp"
 #include "tool/system.hpp"
 
 namespace pindown::tool {
 namespace {
-
-Json devices() {
-  Json found = Json::array();
-  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(ibv_get_device_list(nullptr),
-                                                                  ibv_free_device_list);
-  for (ibv_device** device = list.get(); device != nullptr && *device != nullptr; ++device) {
-    const std::unique_ptr<ibv_context, int (*)(ibv_context*)> context(ibv_open_device(*device),
-                                                                      ibv_close_device);
-    ibv_device_attr limits{};
-    const bool usable = context && ibv_query_device(context.get(), &limits) == 0;
-    found.push_back({{"name", ibv_get_device_name(*device)},
-                     {"usable", usable},
-                     {"max_regions", limits.max_mr},
-                     {"max_region_bytes", limits.max_mr_size}});
-  }
-  return found;
-}
 
 std::string why_uring_fails() try {
   const Uring uring;
@@ -114,26 +98,39 @@ std::string stack_text(const Json& found) {
   return found["version"].get<std::string>() + verdict;
 }
 
+std::string reason_for_budget(uint64_t bytes, uint64_t memlock) {
+  const std::string setting = boost::to_lower_copy(plugin::trimmed_setting("PINDOWN_MAX_BYTES"));
+  if (!setting.empty() && setting != "auto") return "PINDOWN_MAX_BYTES sets that for each cache.";
+  return bytes == memlock / 4 * 3
+             ? "That is three quarters of ulimit -l, for each rank. Raise that limit for more."
+             : "That is half of the memory, and the ranks of a node share it. PINDOWN_MAX_BYTES changes it.";
+}
+
 void print(const Json& report) {
   const auto works = [](const Json& problem) {
     return problem.is_null() ? "works" : problem.get<std::string>();
   };
   Table rows{{"pindown", pindown_version()},
              {"monitor in use", report["monitor"].is_null() ? "none starts" : report["monitor"]}};
+  rows.push_back({"", "A monitor is how pindown learns that memory has changed. These are the kinds:"});
   for (const auto& [name, monitor] : report["monitors"].items())
     rows.push_back({"  " + name, works(monitor["problem"])});
-  rows.push_back({"doubt", report["doubt"].is_null() ? "none: the hooks see every call of the stacks below"
-                                                     : report["doubt"].get<std::string>()});
+  rows.push_back({"doubt", report["doubt"].is_null()
+                               ? "none: pindown can hook every call by which the stacks below change memory"
+                               : report["doubt"].get<std::string>()});
   for (const Json& device : report["devices"]) {
     rows.push_back({"RDMA device " + device["name"].get<std::string>(),
                     device["usable"] == true ? device["max_regions"].dump() + " regions at most"
                                              : "cannot be opened (check /dev/infiniband)"});
   }
-  if (report["devices"].empty()) rows.push_back({"RDMA devices", "none"});
+  if (report["devices"].empty())
+    rows.push_back({"RDMA devices",
+                    "none, so MPI has no registrations to protect here. Freed buffers are still recycled."});
   rows.push_back({"io_uring", works(report["io_uring"]["problem"])});
-  rows.push_back({"RLIMIT_MEMLOCK", bytes_text(report["memlock_bytes"])});
-  rows.push_back({"budget of one rank", bytes_text(report["budget"]["max_bytes"]) + ", in " +
-                                            report["budget"]["max_regions"].dump() + " regions"});
+  rows.push_back({"ulimit -l", bytes_text(report["memlock_bytes"])});
+  rows.push_back({"budget", bytes_text(report["budget"]["max_bytes"]) + " may stay pinned, in at most " +
+                                report["budget"]["max_regions"].dump() + " registrations"});
+  rows.push_back({"", report["budget"]["why"]});
   rows.push_back({"UCX", stack_text(report["ucx"])});
   rows.push_back({"Open MPI", stack_text(report["open_mpi"])});
   rows.push_back({"libfabric", stack_text(report["libfabric"])});
@@ -154,12 +151,14 @@ int info(const Arguments& arguments) {
   }
   report["monitor"] = why_monitor_fails(settings.monitor).empty() ? Json(monitor_in_use()) : Json();
   report["doubt"] = doubt();
-  report["devices"] = devices();
+  report["devices"] = rdma_devices();
   report["io_uring"] = state(why_uring_fails());
   rlimit memlock{};
   getrlimit(RLIMIT_MEMLOCK, &memlock);
   report["memlock_bytes"] = memlock.rlim_cur;
-  report["budget"] = {{"max_bytes", settings.max_bytes}, {"max_regions", settings.max_regions}};
+  report["budget"] = {{"max_bytes", settings.max_bytes},
+                      {"max_regions", settings.max_regions},
+                      {"why", reason_for_budget(settings.max_bytes, memlock.rlim_cur)}};
   report["ucx"] = ucx();
   report["open_mpi"] = open_mpi();
   report["libfabric"] = libfabric();

@@ -1,20 +1,19 @@
 #include "tool/output.hpp"
 
+#include <pwd.h>
+
 #include <iomanip>
 #include <iostream>
+#include <map>
 
 namespace pindown::tool {
 
-Json new_report(const std::string& command) { return {{"format", "pindown-" + command}, {"version", 1}}; }
-
-void print_json(const Json& json, int indent) {
-  std::cout << json.dump(indent, ' ', false, Json::error_handler_t::replace) << '\n' << std::flush;
+Json new_report(const std::string& command, int version) {
+  return {{"format", "pindown-" + command}, {"version", version}};
 }
 
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, '?');
-  return text;
+void print_json(const Json& json, int indent) {
+  std::cout << json.dump(indent, ' ', true, Json::error_handler_t::replace) << '\n' << std::flush;
 }
 
 void print_table(const Table& rows) {
@@ -33,7 +32,9 @@ void print_table(const Table& rows) {
 }
 
 std::string fixed(double number, int decimals) {
-  return detail::text_of(std::fixed, std::setprecision(decimals), number);
+  std::array<char, 400> text{};
+  std::snprintf(text.data(), text.size(), "%.*f", decimals, number);
+  return text.data();
 }
 
 std::string bytes_text(double bytes) {
@@ -49,6 +50,23 @@ std::string bytes_text(double bytes) {
 
 std::string percent_text(double part, double whole) {
   return whole > 0 ? fixed(100 * part / whole, 1) + "%" : "-";
+}
+
+std::string name_of_user(uid_t user) {
+  static std::map<uid_t, std::string> names;
+  const auto [found, is_new] = names.try_emplace(user, std::to_string(user));
+  if (const passwd* entry = is_new ? getpwuid(user) : nullptr) found->second = entry->pw_name;
+  return found->second;
+}
+
+std::string counted(uint64_t count, const char* one, const char* many) {
+  return std::to_string(count) + ' ' + (count == 1 ? one : many);
+}
+
+std::string list_text(const std::vector<std::string>& items, size_t most) {
+  std::string text;
+  for (size_t i = 0; i < std::min(items.size(), most); ++i) text += (i == 0 ? "" : ", ") + items[i];
+  return items.size() > most ? text + ", and " + std::to_string(items.size() - most) + " more" : text;
 }
 
 }  // namespace pindown::tool

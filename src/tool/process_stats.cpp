@@ -1,95 +1,144 @@
 #include "tool/process_stats.hpp"
 
-#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include <boost/algorithm/string/predicate.hpp>
-#include <set>
-
-#include "base/descriptor.hpp"
-#include "base/error.hpp"
 #include "plugin/job/report.hpp"
+#include "plugin/record/record_file.h"
 
 namespace pindown::tool {
 namespace {
 
-namespace fs = std::filesystem;
+using Parsed = nlohmann::json;  // it finds a field faster than the kind that keeps their order
 
-Json read_json(int fd) {
-  constexpr size_t kLongest = 16 << 10;
-  std::string text(kLongest + 1, 0);
-  size_t used = 0;
-  for (ssize_t got = 1; got != 0 && used < text.size(); used += got) {
-    got = read(fd, &text[used], text.size() - used);
-    if (got < 0) detail::fail_errno(errno, "it cannot be read");
+// An object's fields. One that is missing counts as null.
+struct Fields {
+  [[nodiscard]] const Parsed& operator[](const char* name) const {
+    static const Parsed none;
+    const auto found = object.find(name);
+    return found != object.end() ? *found : none;
   }
-  if (used > kLongest) throw std::runtime_error("it is longer than 16 KiB, so it is not pindown's");
-  text.resize(used);
-  Json json = Json::parse(text, nullptr, false);
-  if (json.is_discarded()) throw std::runtime_error("it is cut short, or is not JSON");
-  return json;
+  [[nodiscard]] bool has(const char* name) const { return !(*this)[name].is_null(); }
+  [[nodiscard]] uint64_t count(const char* name) const {
+    const Parsed& value = (*this)[name];
+    if (!value.is_number_unsigned()) detail::fail(EINVAL, "its \"", name, "\" is missing or not a count");
+    return value.get<uint64_t>();
+  }
+  [[nodiscard]] uint64_t count_or_0(const char* name) const { return has(name) ? count(name) : 0; }
+  [[nodiscard]] double seconds(const char* name) const {
+    constexpr double kMost = 1e11;
+    const Parsed& value = (*this)[name];
+    if (!value.is_number() || value < 0 || value > kMost)
+      detail::fail(EINVAL, "its \"", name, "\" is missing or not a time");
+    return value.get<double>();
+  }
+  [[nodiscard]] std::string text(const char* name) const {
+    const Parsed& value = (*this)[name];
+    return value.is_string() ? value.get<std::string>() : "";
+  }
+  [[nodiscard]] std::vector<Fields> rows(const char* name) const {
+    std::vector<Fields> rows;
+    for (const Parsed& row : (*this)[name]) {
+      if (!row.is_object()) detail::fail(EINVAL, "its ", name, " are not in pindown's form");
+      rows.push_back({row});
+    }
+    return rows;
+  }
+
+  const Parsed& object;
+};
+
+void read_figures(const Fields& fields, uint64_t version, ProcessStats& stats) {
+  const bool is_bare = version >= 3 && !fields.has("hits");
+  for (const job::Counter& counter : job::kCounters)
+    stats.*counter.field =
+        is_bare || counter.may_be_missing ? fields.count_or_0(counter.name) : fields.count(counter.name);
+  stats.max_bytes = fields.count_or_0("max_bytes");
+  stats.max_regions = fields.count_or_0("max_regions");
+  stats.sees_a_cache = !stats.monitor_name.empty() || stats.calls() != 0;
+  // Version 1 has only the latest reason.
+  if (version == 1 && stats.uncached != 0)
+    stats.uncached_by_reason[fields.text("uncached_reason")] = stats.uncached;
+  for (const Fields& row : fields.rows("uncached_by_reason"))
+    stats.uncached_by_reason[row.text("reason")] = row.count("count");
+  for (const Fields& row : fields.rows("unseen_by_source"))
+    stats.unseen_by_source[row.text("source")] += row.count("count");
+  if (fields.has("stale_requests")) stats.stale_requests = fields.count("stale_requests");
+  if (fields.has("bytes_hit")) {
+    const auto hit = static_cast<double>(fields.count("bytes_hit"));
+    stats.bytes_hit = {hit, hit + static_cast<double>(stats.bytes_registered)};
+  }
+  if (fields.has("register_seconds") && stats.start)
+    stats.seconds_registering = {fields.seconds("register_seconds"), stats.end - *stats.start};
+  stats.recycled_bytes = fields.count_or_0("recycled_bytes");
+  stats.recycled_registered = fields.count_or_0("recycled_registered");
+  if (fields.has("recycled_seconds")) stats.recycled_seconds = fields.seconds("recycled_seconds");
+  for (const Fields& row : fields.rows("call_sites")) {
+    stats.call_sites.push_back({row.text("file"),
+                                row.count("modified"),
+                                row.count("offset"),
+                                row.count("count"),
+                                row.count("bytes"),
+                                row.count("largest"),
+                                row.seconds("seconds"),
+                                {}});
+    for (const char* cause : {"changed", "evicted", "merged", "not_kept"})
+      stats.call_sites.back().ends[cause] = row.count(cause);
+  }
+}
+
+Protection protection_in(const Fields& fields, uint64_t version, const ProcessStats& stats) {
+  if (version < 3) {
+    const bool has_stock = std::ranges::count(stats.stacks, "stock", &ProcessStats::Stack::way) != 0;
+    return job::protection_of(has_stock, !stats.stacks.empty() || stats.calls() != 0, stats.monitor_name,
+                              !stats.doubt.empty());
+  }
+  const auto* name = std::ranges::find(job::kProtectionNames, fields.text("protection"));
+  if (name == job::kProtectionNames.end())
+    throw std::runtime_error("its \"protection\" is missing or unknown");
+  return static_cast<Protection>(name - job::kProtectionNames.begin());
 }
 
 }  // namespace
 
-ProcessStats ProcessStats::read(int fd) {
-  Json json = read_json(fd);
-  if (!json.is_object() || json["format"] != job::kReportFormat)
-    throw std::runtime_error("it is not pindown's statistics");
-  const auto number = [&](const char* name) {
-    if (!json[name].is_number_unsigned())
-      detail::fail(EINVAL, "its \"", name, "\" is missing or not a count");
-    return json[name].get<uint64_t>();
-  };
-  const auto text = [&](const char* name) {
-    return json[name].is_string() ? json[name].get<std::string>() : "";
-  };
-  if (number("version") > job::kReportVersion)
-    throw std::runtime_error("it is from a later release of pindown");
-  ProcessStats stats{};
-  for (const job::Counter& counter : job::kCounters) {
-    if (!counter.may_be_missing || json.contains(counter.name)) stats.*counter.field = number(counter.name);
-  }
-  stats.max_bytes = number("max_bytes");
-  stats.max_regions = number("max_regions");
-  stats.pid = number("pid");
-  if (!json["rank"].is_null()) stats.rank = number("rank");
-  stats.host = text("host");
-  stats.program = text("program");
-  stats.monitor_name = text("monitor");
-  stats.doubt = text("doubt");
-  if (!json["ranks"].is_null()) stats.ranks = number("ranks");
-  // Version 1 has only the latest reason.
-  if (number("version") == 1 && stats.uncached != 0)
-    stats.uncached_by_reason[text("uncached_reason")] = stats.uncached;
-  try {
-    for (const Json& stack : json["stacks"])
-      stats.stacks.push_back({stack.at("name"), stack.at("way"), stack.at("why")});
-    for (const Json& row : json["uncached_by_reason"])
-      stats.uncached_by_reason[row.at("reason")] = row.at("count").get_ref<const Json::number_unsigned_t&>();
-  } catch (const Json::exception&) {
-    throw std::runtime_error("its stacks or its reasons are not in pindown's form");
-  }
-  return stats;
-}
+ProcessStats ProcessStats::read(int descriptor) {
+  constexpr off_t kLongest = 64 << 10;
+  struct stat status {};
+  if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+    throw std::runtime_error("it is not a regular file");
+  if (status.st_size > kLongest) throw std::runtime_error("it is longer than 64 KiB, so it is not pindown's");
+  std::string text(status.st_size, 0);
+  if (pread(descriptor, text.data(), text.size(), 0) < 0) detail::fail_errno(errno, "it cannot be read");
+  const Parsed json = Parsed::parse(text, nullptr, false);
+  if (json.is_discarded()) throw std::runtime_error("it is cut short, or is not JSON");
+  const Fields fields{json};
+  if (fields["format"] != RECORD_FORMAT) throw std::runtime_error("it is not pindown's statistics");
+  const uint64_t version = fields.count("version");
+  if (version > RECORD_VERSION) throw std::runtime_error("it is from a later release of pindown");
 
-std::vector<ProcessStats> ProcessStats::read_folder(const fs::path& folder, Json& skipped) {
-  std::error_code error;
-  const std::set<fs::path> files(fs::directory_iterator(folder, error), fs::directory_iterator());
-  if (error) detail::fail_errno(error.value(), "cannot read ", folder);
-  std::vector<ProcessStats> job;
-  for (const fs::path& path : files) {
-    try {
-      if (!boost::iequals(path.extension().string(), ".json"))
-        throw std::runtime_error("its name does not end in .json");
-      const detail::Descriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK));
-      if (!file) detail::fail_errno(errno, "it cannot be opened");
-      job.push_back(read(file.get()));
-    } catch (const std::runtime_error& why) {
-      skipped.push_back({{"file", path.filename()}, {"reason", why.what()}});
-      complain("skipping ", printable(path.filename()), ": ", why.what());
-    }
-  }
-  return job;
+  ProcessStats stats{};
+  for (const auto& [name, field] : {std::pair("release", &ProcessStats::release),
+                                    {"job", &ProcessStats::job},
+                                    {"launch", &ProcessStats::launch},
+                                    {"user", &ProcessStats::user},
+                                    {"host", &ProcessStats::host},
+                                    {"program", &ProcessStats::program},
+                                    {"monitor", &ProcessStats::monitor_name},
+                                    {"doubt", &ProcessStats::doubt},
+                                    {"why_not_recycling", &ProcessStats::why_not_recycling}})
+    stats.*field = fields.text(name);
+  stats.pid = fields.count("pid");
+  if (fields.has("rank")) stats.rank = fields.count("rank");
+  stats.ranks = fields.count_or_0("ranks");
+  stats.end = version >= 3 ? fields.seconds("end") : static_cast<double>(status.st_mtime);
+  if (version >= 3) stats.start = std::min(fields.seconds("start"), stats.end);
+  stats.finished = fields["finished"] != false;
+  for (const Fields& row : fields.rows("stacks"))
+    stats.stacks.push_back({row.text("name"), row.text("way"), row.text("why")});
+  read_figures(fields, version, stats);
+  stats.protection = protection_in(fields, version, stats);
+  if (std::ranges::count(stats.stacks, "stock", &Stack::way) != 0) stats.protection = Protection::none;
+  return stats;
 }
 
 std::string ProcessStats::Stack::text() const {
@@ -98,23 +147,6 @@ std::string ProcessStats::Stack::text() const {
 
 std::string ProcessStats::label() const {
   return (rank ? "rank " + std::to_string(*rank) : "process " + std::to_string(pid)) + " on " + host;
-}
-
-Json ProcessStats::counters() const {
-  Json json;
-  for (const job::Counter& counter : job::kCounters) json[counter.name] = this->*counter.field;
-  return json;
-}
-
-Json ProcessStats::summary() const {
-  Json json{{"rank", rank ? Json(*rank) : Json()},
-            {"host", host},
-            {"pid", pid},
-            {"program", program},
-            {"monitor", monitor_name}};
-  for (const Stack& stack : stacks) json["stacks"].push_back(stack.text());
-  json.update(counters());
-  return json;
 }
 
 }  // namespace pindown::tool

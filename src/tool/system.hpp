@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <string>
 
+#include "base/json.hpp"
+
 namespace pindown::tool {
 
 std::filesystem::path own_path();
@@ -19,5 +21,9 @@ pindown_options resolved_settings();
 std::string why_monitor_fails(unsigned kind);
 // The name of the one that a cache would get. Throws if it would get none.
 std::string monitor_in_use();
+// Empty if a job here would have a monitor that keeps registrations and misses no change.
+std::string why_not_protected();
+
+Json rdma_devices();
 
 }  // namespace pindown::tool

@@ -31,6 +31,7 @@ WatchList::Lock WatchList::enter() {
 void WatchList::on_change(Range range) noexcept {
   tree_.for_each_overlap(range, [&](IntervalNode& node) {
     auto& watch = static_cast<Watch&>(node);
+    if (watch.changed.empty()) note_end_by_change(watch.range(), range);
     watch.changed = watch.changed.hull(range.intersection(watch.range()));
     if (watch.named() && !watch.queued()) queue_.push_back(watch);
   });
@@ -54,6 +55,7 @@ WatchList::Watch& WatchList::begin(Range range, Sharing sharing) {
     fail(refusal->code, "cannot watch ", range.size(), " bytes at ", range.pointer(), ": ", refusal->reason);
   }
   registered_marks.add(range);
+  note_missed_request(range);
   tree_.insert(*watch);
   return *watch.release();
 }

@@ -82,7 +82,7 @@ class TwoNodes(Case):
         self.assertEqual([(rank["rank"], rank["host"], rank["local_ranks"], rank["max_bytes"]) for rank in ranks],
                          [(0, "node1", 1, 64 << 20), (1, "node2", 1, 64 << 20)])
         summed = json.loads(self.call(PINDOWN, "stat", "--json", stats).stdout)
-        self.assertEqual((summed["hits"], summed["missing_ranks"]), (sum(rank["hits"] for rank in ranks), []))
+        self.assertEqual((summed["hits"], summed["jobs"][0]["missing_ranks"]), (sum(rank["hits"] for rank in ranks), []))
         self.assertEqual([(stack["way"], stack["ranks"]) for stack in summed["stacks"] if "UCX" in stack["name"]],
                          [("plugin", [0, 1])])
         self.assertTrue(all(rank["hits"] > 0 for rank in ranks))
@@ -108,6 +108,28 @@ class TwoNodes(Case):
         # Slurm 22.05's default fence can let one rank exit early. Its peer then waits for ever in MPI_Finalize.
         self.assert_served(f"srun --mpi=pmix -N 2 {PINDOWN} run --stats {stats} -- {STALENESS} discard", stats,
                            PINDOWN_MAX_BYTES="64M", OMPI_MCA_btl="self", SLURM_PMIX_FENCE="ring", **parameters)
+        self.answer_a_sites_questions({**parameters, "OMPI_MCA_btl": "self", "SLURM_PMIX_FENCE": "ring", "USER": "root",
+                                       "PINDOWN_STATS": SHARED / "site/%j"})
+
+    def answer_a_sites_questions(self, env):
+        """The operator's guide has this output."""
+        def show(*arguments, **options):
+            text = self.call(PINDOWN, *arguments, env=env, **options).stdout
+            print(f"\n$ pindown {' '.join(map(str, arguments))}\n{text}")
+            return text
+
+        srun = ["srun", "--mpi=pmix", "-N", "2", PINDOWN, "run"]
+        self.call(*srun, "--profile", STALENESS, "discard", "free", env=env)
+        self.assertRegex(show("stat"), r"(?s)saved +YES.* by mpi_staleness.*exchange at .*mpi_staleness.c:\d+")
+        self.call(*srun, STALENESS, "steady", env={**env, "PINDOWN_DISABLE": "yes"})
+        job = self.start_waiting(*srun, STALENESS, "until_killed", env=env)
+        self.until(lambda: any(one.get("misses") for one in json.loads(self.call(PINDOWN, "top", "--json").stdout)["processes"]))
+        self.assertRegex(show("top"), r"\nroot +\d+ +0 .* full +[\d.]+ MiB ")
+        show("top", "--prometheus")
+        self.call("scancel", "--signal=KILL", "--user=root")
+        job.wait()
+        self.assertRegex(show("stat", status=1), "3 jobs, of which 1 ran without")
+        self.assertRegex(show("stat", "--since", "7d", "--unprotected", status=1), "PINDOWN_DISABLE.* on node1, node2")
 
 
 if __name__ == "__main__":

@@ -87,7 +87,11 @@ class TwoDomains(Case):
     def test_import_is_right_with_two_domains_and_after_a_fork(self):
         self.assertEqual(self.play(), [("12", "12")] * 3)
         for libfabric in ({}, self.conda("mpich-5.0")):
-            self.assertEqual(self.play(PINDOWN, "run", **libfabric), [("0", "12")] * 3)
+            stats = self.folder / f"stats-{len(libfabric)}"
+            self.assertEqual(self.play(PINDOWN, "run", "--profile", "--stats", stats, **libfabric), [("0", "12")] * 3)
+            report = json.loads(self.call(PINDOWN, "stat", "--json", stats).stdout)
+            self.assertEqual([report[name] > 0 for name in ("stale_requests", "register_seconds", "hit_rate_by_bytes", "peak_bytes")], [True] * 4)
+            self.assertGreater(sum(site["ends"]["changed"] for site in report["call_sites"]), 0)
 
 
 class Site(Case):

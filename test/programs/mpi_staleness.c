@@ -155,14 +155,26 @@ static void scene_many(void) {
   }
 }
 
+static void scene_until_killed(void) {
+  puts("ready");
+  fflush(stdout);
+  pause();
+}
+
 static const struct {
   const char* name;
   void (*play)(void);
-} scenes[] = {{"discard", scene_discard},   {"threads", scene_threads},
-              {"steady", scene_steady},     {"read_only", scene_read_only},
-              {"free", scene_free},         {"munmap", scene_munmap},
-              {"windows", scene_windows},   {"collectives", scene_collectives},
-              {"children", scene_children}, {"many", scene_many}};
+} scenes[] = {{"discard", scene_discard},
+              {"threads", scene_threads},
+              {"steady", scene_steady},
+              {"read_only", scene_read_only},
+              {"free", scene_free},
+              {"munmap", scene_munmap},
+              {"windows", scene_windows},
+              {"collectives", scene_collectives},
+              {"children", scene_children},
+              {"many", scene_many},
+              {"until_killed", scene_until_killed}};
 
 int main(int argc, char** argv) {
   int wanted = MPI_THREAD_SINGLE;

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
+import time
 import unittest
 from ctypes.util import find_library
 from pathlib import Path
@@ -22,17 +23,42 @@ os.environ.update(
     OMPI_MCA_hwloc_base_binding_policy="none")
 
 
+def environment(more):
+    return {**os.environ, **{name: str(value) for name, value in (more or {}).items()}}
+
+
 class Case(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def call(self, *command, status=0, env=None, **options):
         done = subprocess.run([str(word) for word in command], capture_output=True, text=True, errors="replace",
-                              env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
-                              timeout=options.pop("timeout", 600), **options)
+                              env=environment(env), timeout=options.pop("timeout", 600), **options)
         if status is not None:
             self.assertEqual(done.returncode, status, f"{command}\n{done.stdout[-2000:]}\n{done.stderr[-1000:]}")
         return done
+
+    def start_waiting(self, *command, env=None, **options):
+        """For a program that prints "ready", and then waits for the end of its input."""
+        process = self.enterContext(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                                                     env=environment(env), **options))
+        self.addCleanup(process.kill)
+        self.assertEqual(process.stdout.readline(), b"ready\n")
+        return process
+
+    def until(self, has_happened):
+        deadline = time.monotonic() + 300
+        while not has_happened():
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.05)
+
+    def installed_for_everyone(self):
+        """Returns the command, where another user can run it."""
+        if os.geteuid() != 0:
+            self.skipTest("it takes root to be another user")
+        self.folder.chmod(0o755)
+        self.call("cmake", "--install", BUILD, "--prefix", self.folder)
+        return self.folder / "bin/pindown"
 
     def conda(self, name):
         """The environment in which a program loads conda-forge's libraries."""

@@ -60,6 +60,7 @@ class Launcher(Case):
         self.call(BUILD / "examples/fixed_buffers", env={"PINDOWN_STATS": " my stats ", "LD_PRELOAD": preload},
                   cwd=self.folder)
         self.assertEqual([(one.name, len(list(one.iterdir()))) for one in self.folder.iterdir()], [("my stats", 2)])
+        self.call(PINDOWN, "stat", " my stats ", cwd=self.folder)
 
     def test_tail_call_from_a_local_library_reaches_the_real_function(self):
         self.call("gcc", "-O2", "-shared", "-fPIC", "-xc", "-", "-libverbs", "-o", self.folder / "thin.so",
@@ -89,6 +90,8 @@ class Launcher(Case):
                          list(wanted.values()))
         self.assertEqual(self.call(PINDOWN, "run", "--stats", odd, "printenv", "LD_PRELOAD", "PINDOWN_STATS").stdout,
                          f"{wanted['LD_PRELOAD']}\n{odd}\n")
+        for shell, start in (("/bin/Bash", "export"), ("tcsh", "setenv"), ("fish", "set -gx"), ("lmod", "append_path")):
+            self.assertRegex(self.call(PINDOWN, "env", "--shell", shell).stdout, rf'\A{start}."?LD_PRELOAD')
         module = self.call(PINDOWN, "env", "--shell", "ModuleFile", "--stats", odd, env={"LD_PRELOAD": "libm.so.6"})
         self.assertRegex(module.stdout, r'(?s)append-path LD_PRELOAD "/.*\\\$\(here\)')
 
@@ -96,7 +99,7 @@ class Launcher(Case):
         self.call(PINDOWN, "run", "--stats", "new/stats", "--", "bash", "-c", "cd /; /bin/true; exit", cwd=self.folder)
         [file] = (self.folder / "new/stats").iterdir()
         stats = json.loads(file.read_text())
-        self.assertEqual((stats["version"], stats["hits"], stats["rank"]), (2, 0, None))
+        self.assertEqual((stats["version"], stats["hits"], stats["rank"]), (3, 0, None))
 
     def test_counts_a_program_that_links_the_library(self):
         self.call(PINDOWN, "run", "--stats", self.folder, "--", BUILD / "examples/fixed_buffers")

@@ -61,7 +61,7 @@ class Manual(Case):
 
     def test_each_call_has_a_manual_page(self):
         self.call("cmake", "--install", BUILD, "--prefix", self.folder)
-        calls = sorted(re.findall(r"(pindown_(?!inline)\w+);", (ROOT / "src/libpindown.map").read_text()))
+        calls = sorted(re.findall(r"(pindown_(?!inline|private)\w+);", (ROOT / "src/libpindown.map").read_text()))
         self.assertEqual(sorted(page.stem for page in self.folder.glob("share/man/man3/*")), calls)
         shown = {}
         for page in self.folder.glob("share/man/man*/*"):

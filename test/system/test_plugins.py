@@ -1,6 +1,7 @@
 """The UCX and Open MPI plugins, as far as they go with no RDMA device."""
 import itertools
 import json
+import re
 import unittest
 
 from common import ALLOCATORS, ALONE, BUILD, CONDA, OVER_OFI, PINDOWN, PROGRAMS, RUNS, SCENES, Case, is_at_least
@@ -128,8 +129,10 @@ class Plugins(Case):
         self.assertRegex(done.stdout, r"(?s)Open MPI \d.\d: component.*\ndiscarded +0 of 36 +0 of 36 .*\ndev_shm ")
         for kind in ("temporary", "rma_window", "shared_anon", "sysv", "spawned"):
             self.assertRegex(done.stdout, rf"\n{kind} +\d+ of 36 +0 of 36 ")
-        self.assertEqual(done.returncode, "WORSE" in done.stdout)
-        self.assertRegex(done.stdout.splitlines()[-1], r"^pindown was (never worse|WORSE) than stock")
+        # Only a time can differ by chance.
+        self.assertEqual(re.findall("worse: (?!slower).*", done.stdout), [])
+        self.assertEqual(done.returncode, "worse: slower" in done.stdout)
+        self.assertRegex(done.stdout, r"\AYour MPI sent \w+ wrong messages? of \d+ without pindown")
         self.assertEqual(list(self.folder.iterdir()), [])
         for arguments, words in [([], "needs a launcher"), (["--mpicc", "false", *launcher], "cannot build"),
                                  (["--", "no-such-launcher"], "even without pindown")]:
@@ -154,7 +157,7 @@ class Plugins(Case):
         launcher = self.folder / "launcher"
         launcher.write_text('#!/bin/sh\necho pindown-check discarded 0 36 0 5\n')
         launcher.chmod(0o755)
-        done = self.call(PINDOWN, "check", "--mpi", "--", launcher, cwd=self.folder)
+        done = self.call(PINDOWN, "check", "--mpi", "--", launcher, cwd=self.folder, status=3)
         self.assertIn("This run proves nothing", done.stdout)
         self.assertNotIn("never worse", done.stdout)
 

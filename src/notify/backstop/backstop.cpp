@@ -140,7 +140,7 @@ void Backstop::on_move(Range from, uintptr_t to) noexcept {
     const std::lock_guard locked(lock_);
     armed_.note_move(from, to);
   }
-  dispatcher_.report({from, Effect::unmap});
+  dispatcher_.report({from, Effect::unmap, Origin::unhooked_code});
   dispatcher_.report({pages_of(to, from.size()), Effect::unmap});
 }
 

@@ -80,8 +80,9 @@ bool EventReader::take_next_event() noexcept {
   const Range range{message.arg.remove.start, message.arg.remove.end};
   const auto [from, to, length] = message.arg.remap;
   // The kernel reports a discard before the pages go, and never says when they have.
-  if (message.event == UFFD_EVENT_REMOVE) listener_.on_event({range, Effect::unfinished_discard});
-  if (message.event == UFFD_EVENT_UNMAP) listener_.on_event({range, Effect::unmap});
+  if (message.event == UFFD_EVENT_REMOVE)
+    listener_.on_event({range, Effect::unfinished_discard, Origin::unhooked_code});
+  if (message.event == UFFD_EVENT_UNMAP) listener_.on_event({range, Effect::unmap, Origin::unhooked_code});
   if (message.event == UFFD_EVENT_REMAP) listener_.on_move({from, from + length}, to);
   listener_.after_event();
   return message.event != UFFD_EVENT_UNMAP || range != probe_page_;

@@ -18,6 +18,10 @@ constexpr size_t kSmallestHugePage = size_t{2} << 20;
 constexpr size_t kSmallestHugePage = size_t{64} << 10;
 #endif
 
+// Any mprotect leaves private pages write-protected. Before Linux 5.19, the next write copies a pinned one.
+const bool mprotect_replaces_pages = kernel_is_before("5.19");
+const bool can_fill = !kernel_is_before("5.14");
+
 long make(const SystemCall& call) {
   const auto [a, b, c, d, e, f] = call.arguments;
   return raw_syscall(call.number, a, b, c, d, e, f);
@@ -109,7 +113,7 @@ HookedCalls::Result HookedCalls::observe(const SystemCall& call) noexcept {
 
 bool HookedCalls::before_unmap(Range range) noexcept {
   if (range.empty()) return false;
-  const bool was_private = dispatcher_.report({range, Effect::unmap});
+  const bool was_private = dispatcher_.report({range, Effect::unmap, origin_});
   backstop_.disarm(range);
   rings_.before_unmap(range);
   return was_private;
@@ -117,7 +121,7 @@ bool HookedCalls::before_unmap(Range range) noexcept {
 
 // The address may have a new mapping already. To forget what that is costs only a question to the kernel.
 void HookedCalls::after_unmap(Range range, bool still_mapped) noexcept {
-  dispatcher_.report({range, Effect::unmap});
+  dispatcher_.report({range, Effect::unmap, origin_});
   if (still_mapped) backstop_.keep_joined(range);
 }
 
@@ -127,12 +131,12 @@ void HookedCalls::after_map(Range range, Effect effect) noexcept {
 }
 
 void HookedCalls::before_discard(Range range) noexcept {
-  dispatcher_.report({range, Effect::discard});
+  dispatcher_.report({range, Effect::discard, origin_});
   backstop_.disarm(range);
 }
 
 void HookedCalls::after_discard(Range range) noexcept {
-  dispatcher_.report({range, Effect::discard});
+  dispatcher_.report({range, Effect::discard, origin_});
   backstop_.keep_joined(range);
   if (code_.overlaps(range)) code_.examine(range);  // a file's pages have come back, without their hooks
 }
@@ -145,7 +149,7 @@ HookedCalls::Result HookedCalls::observe_mmap(const SystemCall& call) noexcept {
   constexpr uintptr_t kFilled = MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE;
   // A mapping that has pages can no longer join an armed neighbour, so it gets them afterwards.
   const bool fills_later = (flags & ~(MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_NORESERVE)) == kFilled &&
-                           (protection & PROT_WRITE) != 0 && backstop_.starts() != 0 && can_fill_;
+                           (protection & PROT_WRITE) != 0 && backstop_.starts() != 0 && can_fill;
   SystemCall made = call;
   if (fills_later) made.arguments[3] &= ~uintptr_t{MAP_POPULATE};
   const long result = code_.unmapping(replaced, [&] { return make(made); });
@@ -173,7 +177,7 @@ HookedCalls::Result HookedCalls::observe_unmap(const SystemCall& call, Range ran
 
 // A heap or a segment has no hooks and no ring. The range may be far too wide, so none is forgotten there.
 HookedCalls::Result HookedCalls::observe_release(const SystemCall& call, Range range) noexcept {
-  dispatcher_.report({range, Effect::unmap});
+  dispatcher_.report({range, Effect::unmap, origin_});
   backstop_.disarm(range);
   const long result = make(call);
   after_unmap(range, false);
@@ -247,7 +251,7 @@ HookedCalls::Result HookedCalls::observe_mprotect(const SystemCall& call) noexce
   if (pages.empty() || result == -EINVAL) return result;
   const bool allowed = result == 0 && allows_access(protection);
   dispatcher_.report({pages, allowed ? Effect::allow_access : Effect::forbid_access});
-  if (mprotect_replaces_pages_)
+  if (mprotect_replaces_pages)
     dispatcher_.report({{(protection & PROT_GROWSDOWN) != 0 ? 0 : pages.begin, pages.end}, Effect::discard});
   code_.after_protect(pages, protection);
   return result;

@@ -10,11 +10,12 @@
 
 namespace pindown::detail {
 
-// A change is reported both before its call and after it. So a watch that begins in between ends too.
+// It is made for one call. A change is reported both before its call and after it. So a watch that begins in
+// between ends too.
 class HookedCalls {
  public:
-  HookedCalls(Dispatcher& dispatcher, Backstop& backstop, LoadedCode& code, Rings& rings)
-      : dispatcher_(dispatcher), backstop_(backstop), code_(code), rings_(rings) {}
+  HookedCalls(Dispatcher& dispatcher, Backstop& backstop, LoadedCode& code, Rings& rings, Origin origin)
+      : dispatcher_(dispatcher), backstop_(backstop), code_(code), rings_(rings), origin_(origin) {}
 
   // Empty if the site should make the call itself, as it must if the call can block.
   using Result = std::optional<long>;
@@ -42,9 +43,7 @@ class HookedCalls {
   Backstop& backstop_;
   LoadedCode& code_;
   Rings& rings_;
-  // Any mprotect leaves private pages write-protected. Before Linux 5.19, the next write copies a pinned one.
-  const bool mprotect_replaces_pages_ = kernel_is_before("5.19");
-  const bool can_fill_ = !kernel_is_before("5.14");
+  const Origin origin_;
 };
 
 }  // namespace pindown::detail

@@ -67,7 +67,7 @@ bool libc_comes_to_a_hook() {
 }  // namespace
 
 Hooks::Hooks(Dispatcher& dispatcher, Backstop& backstop, Doubt& doubt)
-    : code_(prepare(), doubt), rings_(dispatcher, doubt), calls_(dispatcher, backstop, code_, rings_) {
+    : dispatcher_(dispatcher), backstop_(backstop), code_(prepare(), doubt), rings_(dispatcher, doubt) {
   if (!can_keep_registers() || runs_under_valgrind()) {
     doubt.raise(can_keep_registers() ? "a program that runs under Valgrind"
                                      : "a processor that has no hooks");
@@ -112,7 +112,7 @@ static bool observe(SystemCall* call, HookStack* stack) noexcept;
 #endif
   if (stack->next == nullptr) stack->next = new_stack();
   if (call->number == SYS_munmap && call->arguments[0] == kProofAddress) saw_proof = true;
-  const HookedCalls::Result result = current.load()->calls().observe(*call);
+  const HookedCalls::Result result = current.load()->observe(*call);
   if (result) call->set_result(*result);
   return result.has_value();
 }

@@ -2,6 +2,7 @@
 // own.
 #pragma once
 
+#include "notify/hooks/call_origins.hpp"
 #include "notify/hooks/hooked_calls.hpp"
 
 namespace pindown::detail {
@@ -15,12 +16,16 @@ class Hooks {
 
   // Whether libc's own calls come to them.
   [[nodiscard]] bool work() const noexcept { return work_; }
-  HookedCalls& calls() noexcept { return calls_; }
+  HookedCalls::Result observe(const SystemCall& call) noexcept {
+    return HookedCalls(dispatcher_, backstop_, code_, rings_, origins_.of(call)).observe(call);
+  }
 
  private:
+  Dispatcher& dispatcher_;
+  Backstop& backstop_;
   LoadedCode code_;
   Rings rings_;
-  HookedCalls calls_;
+  CallOrigins origins_{dispatcher_.unseen()};
   bool work_ = false;
 };
 

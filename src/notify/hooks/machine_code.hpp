@@ -33,6 +33,12 @@ MachineCode short_jump(uintptr_t from, uintptr_t to) noexcept;
 // address. But with no such instructions, the site itself has been replaced, and the stub makes the call.
 MachineCode stub(uintptr_t at, std::span<const uint8_t> moved, uintptr_t site, const bool* table) noexcept;
 
+// For a call that a hook has saved. The site's function has a return address only if it calls no other.
+uintptr_t site_of(const SystemCall& call) noexcept;
+uintptr_t return_address_of(const SystemCall& call) noexcept;
+// Where the call before this return address leads, through the PLT. 0 for a call through a register.
+uintptr_t function_called_before(uintptr_t return_address) noexcept;
+
 // The head of a stack for hooks, which lies at its top. Valid as zeroed memory.
 struct HookStack {
   std::atomic<uint32_t> is_taken;

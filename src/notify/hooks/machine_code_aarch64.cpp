@@ -148,6 +148,35 @@ namespace pindown::detail {
 
 bool can_keep_registers() noexcept { return true; }
 
+[[gnu::no_sanitize_address]] uintptr_t site_of(const SystemCall& call) noexcept {
+  return reinterpret_cast<const volatile uintptr_t*>(&call)[9] - kSystemCallBytes;  // the saved x17
+}
+
+[[gnu::no_sanitize_address]] uintptr_t return_address_of(const SystemCall& call) noexcept {
+  return reinterpret_cast<const volatile uintptr_t*>(&call)[13];  // the stub's saved x30
+}
+
+uintptr_t function_called_before(uintptr_t return_address) noexcept {
+  const auto with_sign = [](uint64_t bits, int width) {
+    return static_cast<int64_t>(bits << (64 - width)) >> (64 - width);
+  };
+  uint32_t call = 0;
+  if (!copy_if_readable(return_address - 4, call) || call >> 26 != 0x25) return 0;  // bl
+  const uintptr_t target = return_address - 4 + with_sign(call, 26) * 4;
+  for (const uintptr_t at : {target, target + 4}) {  // after a bti
+    std::array<uint32_t, 2> code{};                  // adrp x16, and ldr x17 from there
+    if (!copy_if_readable(at, code) || (code[0] & 0x9f00001f) != 0x90000010 ||
+        (code[1] & 0xffc003ff) != 0xf9400211)
+      continue;
+    const int64_t pages = with_sign((code[0] >> 5 << 2) | (code[0] >> 29 & 3), 21);
+    uintptr_t function = 0;
+    return copy_if_readable((at & ~uintptr_t{0xfff}) + pages * 4096 + (code[1] >> 10 & 0xfff) * 8, function)
+               ? function
+               : 0;
+  }
+  return target;
+}
+
 MachineCode jump(uintptr_t from, uintptr_t to) noexcept {
   const uint32_t word = 0x14000000 | ((to - from) >> 2 & 0x3ffffff);
   return {reinterpret_cast<const uint8_t*>(&word), reinterpret_cast<const uint8_t*>(&word + 1)};

@@ -154,6 +154,34 @@ bool can_keep_registers() noexcept {
   return __get_cpuid(1, words.data(), &words[1], &words[2], &words[3]) != 0 && (words[2] & bit_OSXSAVE) != 0;
 }
 
+[[gnu::no_sanitize_address]] uintptr_t site_of(const SystemCall& call) noexcept {
+  return reinterpret_cast<const volatile uintptr_t*>(&call)[10] - kSystemCallBytes;  // the saved rcx
+}
+
+[[gnu::no_sanitize_address]] uintptr_t return_address_of(const SystemCall& call) noexcept {
+  return reinterpret_cast<const volatile uintptr_t*>(&call)[11 + 16];  // above the red zone
+}
+
+uintptr_t function_called_before(uintptr_t return_address) noexcept {
+  struct [[gnu::packed]] Relative {
+    uint16_t opcode;
+    int32_t distance;
+  } code{};
+  const auto through_table = [&](uintptr_t end) {
+    uintptr_t function = 0;
+    return copy_if_readable(end + code.distance, function) ? function : 0;
+  };
+  if (!copy_if_readable(return_address - sizeof(code), code)) return 0;
+  if (code.opcode == 0x15ff) return through_table(return_address);
+  if (code.opcode >> 8 != 0xe8) return 0;
+  const uintptr_t target = return_address + code.distance;
+  for (const size_t prefixes : {0, 1, 4, 5}) {  // bnd, endbr64 or both
+    if (copy_if_readable(target + prefixes, code) && code.opcode == 0x25ff)
+      return through_table(target + prefixes + sizeof(code));
+  }
+  return target;
+}
+
 MachineCode jump(uintptr_t from, uintptr_t to) noexcept {
   MachineCode code{0xe9};
   for (int byte = 0; byte < 4; ++byte) code.push_back((to - from - kJumpBytes) >> 8 * byte);

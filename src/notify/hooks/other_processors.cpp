@@ -5,6 +5,9 @@
 namespace pindown::detail {
 
 bool can_keep_registers() noexcept { return false; }
+uintptr_t site_of(const SystemCall& /*call*/) noexcept { return 0; }
+uintptr_t return_address_of(const SystemCall& /*call*/) noexcept { return 0; }
+uintptr_t function_called_before(uintptr_t /*return_address*/) noexcept { return 0; }
 MachineCode jump(uintptr_t, uintptr_t) noexcept { return {}; }
 MachineCode short_jump(uintptr_t, uintptr_t) noexcept { return {}; }
 MachineCode stub(uintptr_t, std::span<const uint8_t>, uintptr_t, const bool*) noexcept { return {}; }

@@ -95,7 +95,7 @@ void Rings::before_submit() noexcept {
              std::span(static_cast<Entry*>(entries.pointer()), page_size() / sizeof(Entry))) {
           if (entry.operation != kMadvise || !advice_discards(entry.advice)) continue;
           const uint64_t length = entry.long_length != 0 ? entry.long_length : entry.length;
-          dispatcher_.report({pages_of(entry.address, length), Effect::unfinished_discard});
+          dispatcher_.report({pages_of(entry.address, length), Effect::unfinished_discard, Origin::ring});
         }
       }
     });

@@ -45,7 +45,7 @@ void Witnesses::check(Range range) noexcept {
   for (Pair pair; !(pair = next(range)).range.empty(); range.begin = pair.range.end) {
     if (page_map_.all_present(pages_of(pair.witness, pair.range.size()))) continue;
     dispatcher_.with_lock([&] {
-      if (Witness* witness = first_in(pair.range)) end(*witness);
+      if (Witness* witness = first_in(pair.range)) end(*witness, Origin::shared_file);
     });
   }
 }
@@ -148,8 +148,8 @@ void Witnesses::on_change(Range unmapped) noexcept {
   while (Witness* witness = first_in(unmapped)) end(*witness);
 }
 
-void Witnesses::end(Witness& witness) noexcept {
-  dispatcher_.deliver({witness.range, Effect::discard});
+void Witnesses::end(Witness& witness, Origin origin) noexcept {
+  dispatcher_.deliver({witness.range, Effect::discard, origin});
   raw_syscall(SYS_munmap, witness.mapping.whole.begin, witness.mapping.whole.size());
   witnesses_.erase(witnesses_.iterator_to(witness));
   bytes_ -= witness.mapping.whole.size();

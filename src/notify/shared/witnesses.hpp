@@ -62,7 +62,7 @@ class Witnesses final : private Dispatcher::UnmapListener {
   // These need the dispatcher's lock.
   Witness* first_in(Range range) noexcept;
   void on_change(Range unmapped) noexcept override;
-  void end(Witness& witness) noexcept;
+  void end(Witness& witness, Origin origin = Origin::pindown) noexcept;
 
   Dispatcher& dispatcher_;
   Backstop& backstop_;

@@ -7,6 +7,7 @@
 
 #include "plugin/fabric/imported_monitor.hpp"
 #include "plugin/fabric/library.hpp"
+#include "plugin/fabric/timed_verbs.hpp"
 #include "plugin/job/job.hpp"
 #include "plugin/job/verbs_cache.hpp"
 #include "plugin/switches.hpp"
@@ -105,7 +106,7 @@ void import_into(Copy& copy, std::string_view provider) {
   ours->tell_of_changes_by(handle->import_ops->notify);
   handle->import_ops = &ignoring;
   handle->export_ops = copy.imported = ours.release();
-  job::note_way(library.name(), "stock", "its cache has not come to our monitor");  // until it calls `start`
+  job::note_awaited(library.name(), "its cache has not come to our monitor");
 }
 
 // Only verbs, efa and later cxi ask the monitor before each hit. The others that cache do so by themselves,
@@ -115,6 +116,7 @@ void serve(Copy& copy, std::string_view layers) {
   const std::string_view provider = layers.substr(0, layers.find(';'));
   const bool asks = provider == "verbs" || provider == "efa" ||
                     (provider == "cxi" && library.version() >= FI_VERSION(1, 21));
+  if (provider == "verbs" || provider == "efa") time_verbs_of(library);
   if (provider == "verbs" && copy.verbs_is_served_beneath) {
     job::note_way(library.name(), "beneath");
   } else if (asks && copy.imported == nullptr) {

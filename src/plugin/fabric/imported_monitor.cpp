@@ -11,19 +11,18 @@ namespace pindown::fabric {
 using detail::Range;
 
 ImportedMonitor::ImportedMonitor(Importer importer)
-    : fi_ops_mem_monitor{
-          sizeof(fi_ops_mem_monitor),
-          [](fid_mem_monitor* handle) { return of(handle).begin(), 0; },
-          [](fid_mem_monitor* handle) { of(handle).end_every_entry(), pindown_job_write_stats(false); },
-          [](fid_mem_monitor* handle, const void* at, size_t length) {
-            return of(handle).subscribe(bytes_of(at, length));
-          },
-          [](fid_mem_monitor* handle, const void* at, size_t length) {
-            of(handle).unsubscribe(bytes_of(at, length));
-          },
-          [](fid_mem_monitor* handle, const void* at, size_t length) {
-            return of(handle).valid(bytes_of(at, length));
-          }},
+    : fi_ops_mem_monitor{sizeof(fi_ops_mem_monitor),
+                         [](fid_mem_monitor* handle) { return of(handle).begin(), 0; },
+                         [](fid_mem_monitor* handle) { of(handle).end_every_entry(); },
+                         [](fid_mem_monitor* handle, const void* at, size_t length) {
+                           return of(handle).subscribe(bytes_of(at, length));
+                         },
+                         [](fid_mem_monitor* handle, const void* at, size_t length) {
+                           of(handle).unsubscribe(bytes_of(at, length));
+                         },
+                         [](fid_mem_monitor* handle, const void* at, size_t length) {
+                           return of(handle).valid(bytes_of(at, length));
+                         }},
       importer_(std::move(importer)) {}
 
 // libfabric is told of freed memory even if the program makes no call, as its own monitors would tell it.
@@ -65,7 +64,7 @@ bool ImportedMonitor::is_too_dear_to_probe(Range bytes) noexcept {
 // A change takes its range off the live ones before `count_` catches up with the counter.
 bool ImportedMonitor::valid(Range bytes) noexcept {
   if (live_.contains(bytes) && monitor_.count_for(bytes) == count_ && live_.contains(bytes)) {
-    hits_ = hits_ + 1;
+    hits_.add(bytes.size());
     return true;
   }
   const std::lock_guard locked(mutex_);
@@ -77,7 +76,7 @@ bool ImportedMonitor::valid(Range bytes) noexcept {
   }
   catch_up(bytes);
   if (found->second.state == Watch::State::live) {
-    hits_ = hits_ + 1;
+    hits_.add(bytes.size());
     found->second.used = true;
     if (!monitor_.may_be_shared(bytes)) live_.add(bytes);
     return true;
@@ -92,7 +91,7 @@ int ImportedMonitor::subscribe(Range bytes) noexcept try {
   const std::lock_guard locked(mutex_);
   const char* refusal = add_entry(bytes);
   if (refusal == nullptr) return 0;
-  job::count_uncached(refusal, bytes.size());
+  job::count_uncached(refusal, bytes);
   return -FI_ENOSYS;
 } catch (const std::bad_alloc&) {
   return -FI_ENOMEM;

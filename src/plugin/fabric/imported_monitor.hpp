@@ -85,7 +85,7 @@ class ImportedMonitor : public fi_ops_mem_monitor {
   void drop_dead_entries() noexcept;
 
   Importer importer_;
-  detail::Relaxed<uint64_t>& hits_ = job::hit_counter();
+  job::HitCounter& hits_ = job::hit_counter();
   std::mutex mutex_;  // within libfabric's lock, and never held across a call to it
   job::ForeignMonitor monitor_;
   std::atomic<uint64_t> count_ = 0;

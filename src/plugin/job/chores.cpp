@@ -7,6 +7,7 @@
 
 #include "base/exit_watch.hpp"
 #include "base/thread.hpp"
+#include "plugin/job/report.hpp"
 
 namespace pindown::job {
 namespace {
@@ -16,7 +17,7 @@ void work_until(const bool& ended);
 struct Worker {
   bool ended = false;
   detail::ExitWatch exit_watch;
-  detail::Thread thread{detail::kUnpinThread, detail::Thread::Stack::usual, [this] { work_until(ended); }};
+  detail::Thread thread{detail::kChoresThread, detail::Thread::Stack::usual, [this] { work_until(ended); }};
 };
 
 struct Chores {
@@ -29,8 +30,13 @@ Chores& chores = *new Chores;  // never destroyed
 
 void work_until(const bool& ended) {
   std::unique_lock locked(chores.mutex);
-  while (!chores.changed.wait_for(locked, std::chrono::milliseconds(500), [&] { return ended; })) {
+  for (unsigned turn = 1;
+       !chores.changed.wait_for(locked, std::chrono::milliseconds(500), [&] { return ended; }); ++turn) {
     for (const auto& [owner, work] : chores.work) work();
+    if (turn % 2 != 0 || chores.work.empty()) continue;
+    locked.unlock();  // the file may be slow
+    publish(Occasion::news);
+    locked.lock();
   }
 }
 
@@ -53,13 +59,16 @@ void start_chore(const void* owner, std::function<void()> work) noexcept try {
 }
 
 void end_chore(const void* owner) noexcept {
-  std::unique_ptr<Worker> ending;  // joined after the unlock
-  const std::lock_guard locked(chores.mutex);
+  std::unique_lock locked(chores.mutex);
   chores.work.erase(owner);
-  if (!chores.work.empty() || !chores.worker) return;
-  ending = std::move(chores.worker);
-  ending->ended = true;
+  if (!chores.work.empty()) return;
+  std::unique_ptr<Worker> ending = std::move(chores.worker);
+  if (ending) ending->ended = true;
   chores.changed.notify_all();
+  locked.unlock();
+  if (!ending) return;
+  ending.reset();
+  publish(Occasion::rest);
 }
 
 }  // namespace pindown::job

@@ -1,5 +1,6 @@
 // Work that must go on while the program computes, such as unpinning what it has freed. One thread does all
-// of it, twice a second. A forked child has none of its parent's.
+// of it, twice a second, and keeps the statistics up to date for as long as there is any. A forked child has
+// none of its parent's.
 #pragma once
 
 #include <functional>

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "plugin/job/profile.hpp"
 #include "plugin/job/record.hpp"
 
 namespace pindown::job {
@@ -32,7 +33,10 @@ void ForeignMonitor::note_shared(detail::Range bytes) noexcept {
 
 size_t ForeignMonitor::get(std::span<pindown_notification> changes) noexcept {
   const int got = std::max(pindown_monitor_get(monitor_, changes.data(), changes.size()), 0);
-  job::count(&pindown_stats::invalidations, got);
+  count_invalidations(got);
+  for (const pindown_notification& change : changes.first(got))
+    profile::note_change(
+        {reinterpret_cast<uintptr_t>(change.addr), reinterpret_cast<uintptr_t>(change.addr) + change.length});
   note_kind();
   return got;
 }

@@ -3,8 +3,8 @@
 #include <pindown/monitor.h>
 
 #include <atomic>
-#include <cstdio>
 
+#include "base/printable.hpp"
 #include "base/verbs_library.hpp"
 #include "plugin/fork_safety.h"
 #include "plugin/job/chores.hpp"
@@ -30,6 +30,9 @@ const char* objection_to(pindown_options options) noexcept {
   unsigned kind = 0;
   pindown_monitor_get_kind(monitor, &kind);
   pindown_monitor_destroy(monitor);
+  if (is_switched_on("PINDOWN_REQUIRE") &&
+      misses_changes(pindown_monitor_name(kind), pindown_doubt() != nullptr))
+    return "the monitor would miss some changes (see `pindown info`)";
   const bool keeps_nothing = kind == PINDOWN_MONITOR_NONE && options.monitor != kind;
   return keeps_nothing ? "the process has doubt, and cannot use a userfaultfd" : nullptr;
 }
@@ -45,12 +48,11 @@ pindown_cache* create_cache(const pindown_backend& backend, pindown_options opti
                             SiteLimits limits) noexcept {
   options.struct_size = sizeof(options);
   options.flags |= PINDOWN_SOFT_BUDGET;
-  options.local_ranks = place().local_ranks.value_or(1);
+  options.local_ranks = local_ranks();
   if (pindown_options resolved = options; pindown_options_resolve(&resolved) == 0) {
     if (limits.bytes != 0 && limits.bytes < resolved.max_bytes) options.max_bytes = limits.bytes;
     if (limits.regions != 0 && limits.regions < resolved.max_regions) options.max_regions = limits.regions;
   }
-  pindown_job_join();
   pindown_cache* cache = nullptr;
   if (pindown_cache_create(&backend, &options, &cache) == 0) {
     if ((backend.flags & PINDOWN_BACKEND_UNPINS_ANYWHERE) != 0)
@@ -58,14 +60,13 @@ pindown_cache* create_cache(const pindown_backend& backend, pindown_options opti
     return cache;
   }
   static std::atomic<bool> said;
-  if (!said.exchange(true)) std::fprintf(stderr, "pindown: not caching: %s\n", pindown_last_error());
+  if (!said.exchange(true)) detail::warn("not caching: ", pindown_last_error());
   return nullptr;
 }
 
 void destroy_cache(pindown_cache* cache) noexcept {
-  end_chore(cache);
+  start_chore(cache, [] {});
   pindown_cache_destroy(cache);
-  pindown_job_write_stats(false);  // the process may yet end without running its exit handlers
 }
 
 }  // namespace pindown::job

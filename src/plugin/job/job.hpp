@@ -5,6 +5,7 @@
 
 #include <cerrno>
 
+#include "plugin/job/foreign_call.hpp"
 #include "plugin/job/record.hpp"
 
 namespace pindown::job {

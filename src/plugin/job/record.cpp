@@ -2,12 +2,14 @@
 
 #include <pthread.h>
 
-#include <cinttypes>
-#include <cstdio>
 #include <mutex>
 #include <span>
 
+#include "base/printable.hpp"
+#include "plugin/fork_safety.h"
+#include "plugin/job/chores.hpp"
 #include "plugin/job/place.hpp"
+#include "plugin/job/profile.hpp"
 #include "plugin/job/remedies.hpp"
 #include "plugin/job/report.hpp"
 
@@ -15,10 +17,8 @@ namespace pindown::job {
 namespace {
 
 struct State {
-  struct alignas(128) Hits {
-    detail::Relaxed<uint64_t> count;
-  };
-  std::array<Hits, 64> hits;
+  std::array<HitCounter, 64> hits;
+  std::atomic<uint64_t> nanoseconds = 0;
   std::atomic<size_t> threads = 0;
   std::atomic<uint64_t> registrations = 0;
   std::atomic<bool> warned = false;
@@ -38,30 +38,67 @@ void change_record(Change change) noexcept try {
 } catch (const std::bad_alloc&) {
 }
 
-}  // namespace
-
-void note_way(std::string_view stack, std::string_view way, std::string_view why) noexcept {
+void set_way(std::string_view stack, std::string_view way, std::string_view why) noexcept {
   change_record([&](Record& record) {
     record.ways[std::string(stack)] = {std::string(way), std::string(why)};
   });
-  pindown_job_join();
+}
+
+// A chore that does nothing keeps the statistics up to date.
+void note_new_cache(const void* cache) {
+  start_chore(cache, [] {});
+  publish(Occasion::news);
+}
+
+constexpr pindown_observer kObserver{note_new_cache, end_chore, note_registration, note_deregistration};
+const bool is_observing = (pindown_private_observe_1(&kObserver), true);
+
+}  // namespace
+
+void note_way(std::string_view stack, std::string_view way, std::string_view why) noexcept {
+  set_way(stack, way, why);
+  const bool must_end = way == "stock" && is_switched_on("PINDOWN_REQUIRE");
+  publish(must_end ? Occasion::rest : Occasion::news);
+  if (!must_end) return;
+  detail::warn(PINDOWN_NOT_AS_REQUIRED, stack, " keeps its own cache, because ", why);
+  _exit(PINDOWN_CANNOT_LAUNCH);
+}
+
+void note_awaited(std::string_view stack, std::string_view why) noexcept {
+  set_way(stack, "stock", why);
+  publish(Occasion::news);
 }
 
 void keep_out_of(std::string_view stack, std::string_view why) noexcept {
-  change_record([&](Record& record) {
-    const std::string name(stack);
-    if (record.ways[name].why != why)
-      std::fprintf(stderr, "pindown: %s keeps its own cache, because %s\n", name.c_str(),
-                   std::string(why).c_str());
-  });
+  bool is_new = false;
+  change_record([&](Record& record) { is_new = record.ways[std::string(stack)].why != why; });
   note_way(stack, "stock", why);
+  if (is_new) detail::warn(stack, " keeps its own cache, because ", why);
 }
 
-void count(uint64_t pindown_stats::*counter, int64_t change) noexcept {
+void note_registration(uintptr_t address, size_t bytes, uint64_t nanoseconds) noexcept {
+  state.nanoseconds.fetch_add(nanoseconds, std::memory_order_relaxed);
+  if (bytes != 0) profile::note_registration(address, bytes, nanoseconds);
+}
+
+void note_deregistration(uintptr_t address, unsigned cause, uint64_t nanoseconds) noexcept {
+  state.nanoseconds.fetch_add(nanoseconds, std::memory_order_relaxed);
+  profile::note_end(address, cause);
+}
+
+// A registration may be older than our count.
+void count_pin(uint64_t bytes, int sign) noexcept {
   change_record([&](Record& record) {
-    record.stats.*counter += change;
-    record.stats.peak_bytes = std::max(record.stats.peak_bytes, record.stats.bytes);
+    pindown_stats& stats = record.stats;
+    ++(sign > 0 ? stats.pins : stats.unpins);
+    stats.regions = stats.pins - std::min(stats.pins, stats.unpins);
+    stats.bytes = sign > 0 ? stats.bytes + bytes : stats.bytes - std::min(stats.bytes, bytes);
+    stats.peak_bytes = std::max(stats.peak_bytes, stats.bytes);
   });
+}
+
+void count_invalidations(uint64_t count) noexcept {
+  change_record([&](Record& record) { record.stats.invalidations += count; });
 }
 
 void count_miss(uint64_t bytes) noexcept {
@@ -71,12 +108,13 @@ void count_miss(uint64_t bytes) noexcept {
   });
 }
 
-void count_uncached(std::string_view reason, uint64_t bytes) noexcept {
+void count_uncached(std::string_view reason, detail::Range bytes) noexcept {
+  profile::note_end(bytes.begin, PINDOWN_END_NOT_KEPT);
   change_record([&](Record& record) {
     ++record.stats.uncached;
     record.latest_reason = reason;
     Uncached& sum = record.uncached[record.latest_reason];
-    sum = {sum.count + 1, sum.bytes + bytes};
+    sum = {sum.count + 1, sum.bytes + bytes.size()};
   });
   watch_costs();
 }
@@ -85,11 +123,24 @@ void note_monitor(unsigned kind) noexcept {
   change_record([&](Record& record) { record.stats.monitor = kind; });
 }
 
-detail::Relaxed<uint64_t>& hit_counter() noexcept {
-  return state.hits[state.threads++ % state.hits.size()].count;
+HitCounter& hit_counter() noexcept { return state.hits[state.threads++ % state.hits.size()]; }
+
+Protection Record::protection() const {
+  const bool has_stock =
+      std::ranges::any_of(ways, [](const auto& one) { return one.second.name == "stock"; });
+  return protection_of(has_stock, !ways.empty() || stats.monitor != 0, pindown_monitor_name(stats.monitor),
+                       pindown_doubt() != nullptr);
 }
 
-Record current_record() {
+bool Record::knows_origins() const {
+  return stats.monitor == PINDOWN_MONITOR_HYBRID || stats.monitor == PINDOWN_MONITOR_STRICT ||
+         stats.monitor == PINDOWN_MONITOR_HOOKS;
+}
+
+namespace {
+
+// Without the figures, which take longer.
+Record current_counts() {
   pindown_stats library{};
   library.struct_size = sizeof(library);
   pindown_process_stats(&library);
@@ -100,7 +151,6 @@ Record current_record() {
   Record sum = state.own;
   locked.unlock();
   for (const Counter& counter : kCounters) library.*counter.field += sum.stats.*counter.field;
-  for (const State::Hits& hits : state.hits) library.hits += hits.count;
   if (library.monitor == 0) library.monitor = sum.stats.monitor;
   if (library.uncached_reason != nullptr) sum.latest_reason = library.uncached_reason;
   for (const pindown_uncached& one : std::span(reasons).first(std::max(reason_count, 0))) {
@@ -111,22 +161,33 @@ Record current_record() {
   return sum;
 }
 
+}  // namespace
+
+Record current_record() {
+  Record record = current_counts();
+  pindown_private_figures_1(&record.figures);
+  record.nanoseconds = state.nanoseconds;
+  for (const HitCounter& counter : state.hits) {
+    record.stats.hits += counter.hits;
+    record.figures.bytes_hit += counter.bytes;
+  }
+  return record;
+}
+
 // A registration takes tens of microseconds, and a gibibyte tens of milliseconds more.
 void watch_costs() noexcept try {
   constexpr uint64_t kLookEvery = 64;
   constexpr Uncached kCostly{1000, uint64_t{1} << 30};
   if (++state.registrations % kLookEvery != 0 || state.warned) return;
-  const Record record = current_record();
+  const Record record = current_counts();
   if (record.stats.monitor == PINDOWN_MONITOR_NONE) return;  // the user chose that, or has been told
   for (const auto& [reason, sum] : record.uncached) {
     const bool costly =
         sum.count >= kCostly.count || (sum.count >= kLookEvery / 2 && sum.bytes >= kCostly.bytes);
     if (!costly || state.warned.exchange(true)) continue;
-    std::fprintf(stderr,
-                 "pindown: rank %u has made %" PRIu64 " registrations, of %" PRIu64
-                 " MiB in all, that it could not keep: %s. %s\n",
-                 known_place().rank.value_or(0), sum.count, sum.bytes >> 20, reason.c_str(),
-                 remedy_for(reason));
+    detail::warn("rank ", std::max(own_identity().place.rank, 0L), " has made ", sum.count,
+                 " registrations, of ", sum.bytes >> 20, " MiB in all, that it could not keep: ", reason,
+                 ". ", remedy_for(reason));
   }
 } catch (const std::bad_alloc&) {
   // The next look may have memory.

@@ -1,136 +1,158 @@
-// Hands out the process's statistics: to `pindown top` on request, and to a file at the end.
+// Hands out the process's statistics: in a memfd, where `pindown top` finds them, and in a file that outlasts
+// the process.
 #include "plugin/job/report.hpp"
 
-#include <sys/utsname.h>
+#include <sys/mman.h>
 
-#include <atomic>
-#include <cstdio>
-#include <filesystem>
-#include <fstream>
 #include <mutex>
 
 #include "base/descriptor.hpp"
-#include "base/error.hpp"
-#include "base/exit_watch.hpp"
-#include "base/json.hpp"
-#include "base/thread.hpp"
+#include "base/printable.hpp"
 #include "plugin/job/place.hpp"
+#include "plugin/job/profile.hpp"
 #include "plugin/job/record.hpp"
+#include "plugin/record/record_file.h"
 #include "plugin/switches.hpp"
 
 namespace pindown::job {
 namespace {
 
-using detail::Descriptor;
+struct Outlets {
+  std::mutex mutex;
+  const pid_t process = getpid();
+  long long start = 0;
+  bool has_joined = false;
+  bool is_exiting = false;
 
-std::atomic<pid_t> joined;
-Descriptor& listener = *new Descriptor;  // never destroyed, as its thread runs on during exit
+  detail::Descriptor live;
+  size_t live_size = 0;
+  record_file file{};
+  bool has_warned = false;
+  long long next_write = 0;
+  std::optional<Protection> protection_written;
+};
+Outlets& outlets = *new Outlets;  // never destroyed, as caches may be used until the process ends
 
-Json report() {
-  const Record record = current_record();
+const std::string& pattern = *new std::string(plugin::trimmed_setting("PINDOWN_STATS"));
+
+const int forgets_parents = pthread_atfork(nullptr, nullptr, [] {
+  outlets.live = detail::Descriptor();
+  new (&outlets) Outlets;
+});
+
+Json text_or_null(const char* text) { return text != nullptr && text[0] != '\0' ? Json(text) : Json(); }
+double seconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
+
+Json report(const Record& record, const identity& who, bool finished) {
   const pindown_stats& stats = record.stats;
-  utsname system{};
-  uname(&system);
-  const Place here = known_place();
-  Json json{{"format", kReportFormat},
-            {"version", kReportVersion},
-            {"host", system.nodename},
-            {"rank", here.rank ? Json(*here.rank) : Json()},
-            {"ranks", here.ranks ? Json(*here.ranks) : Json()},
-            {"local_ranks", here.local_ranks.value_or(1)},
-            {"pid", getpid()},
+  const pindown_figures& figures = record.figures;
+  Json json{{"format", RECORD_FORMAT},
+            {"version", RECORD_VERSION},
+            {"release", pindown_version()},
+            {"job", text_or_null(who.job)},
+            {"launch", text_or_null(who.launch)},
+            {"user", who.user},
+            {"host", who.host},
+            {"pid", outlets.process},
             {"program", program_invocation_short_name},
-            {"monitor", stats.monitor != 0 ? Json(pindown_monitor_name(stats.monitor)) : Json()},
-            {"doubt", pindown_doubt() != nullptr ? Json(pindown_doubt()) : Json()},
-            {"max_bytes", stats.max_bytes},
-            {"max_regions", stats.max_regions},
-            {"uncached_reason", record.latest_reason.empty() ? Json() : Json(record.latest_reason)},
+            {"rank", only_if(who.place.rank >= 0, who.place.rank)},
+            {"ranks", only_if(who.place.ranks >= 0, who.place.ranks)},
+            {"local_ranks", std::max(who.place.local_ranks, 1L)},
+            {"start", static_cast<double>(outlets.start) / 1e3},
+            {"end", static_cast<double>(time_now()) / 1e3},
+            {"finished", finished},
+            {"protection", name_of(record.protection())},
             {"stacks", Json::array()},
-            {"uncached_by_reason", Json::array()}};
+            {"monitor", only_if(stats.monitor != 0, pindown_monitor_name(stats.monitor))},
+            {"doubt", text_or_null(pindown_doubt())},
+            {"max_bytes", only_if(stats.max_bytes != 0, stats.max_bytes)},
+            {"max_regions", only_if(stats.max_regions != 0, stats.max_regions)},
+            {"uncached_reason", text_or_null(record.latest_reason.c_str())},
+            {"uncached_by_reason", Json::array()},
+            {"unseen_by_source", Json::array()}};
   for (const auto& [stack, way] : record.ways)
     json["stacks"].push_back({{"name", stack}, {"way", way.name}, {"why", way.why}});
   for (const auto& [reason, sum] : record.uncached)
     json["uncached_by_reason"].push_back({{"reason", reason}, {"count", sum.count}, {"bytes", sum.bytes}});
+  uint64_t unseen = 0;
+  for (const auto& [name, changes] : figures.sources) {
+    if (changes != 0 && record.knows_origins())
+      json["unseen_by_source"].push_back({{"source", name}, {"count", changes}});
+    unseen += changes;
+  }
   for (const Counter& counter : kCounters) json[counter.name] = stats.*counter.field;
+  json.update({{"unseen_changes", only_if(record.knows_origins(), unseen)},
+               {"stale_requests", only_if(record.knows_origins(), figures.stale_requests)},
+               {"bytes_hit", only_if(stats.monitor != 0, figures.bytes_hit)},
+               {"register_seconds", only_if(record.nanoseconds != 0, seconds(record.nanoseconds))},
+               {"recycled_bytes", figures.recycled_bytes},
+               {"recycled_seconds", seconds(figures.recycled_nanoseconds)},
+               {"recycled_registered", figures.recycled_registered},
+               {"why_not_recycling", text_or_null(figures.why_not_recycling)},
+               {"call_sites", profile::call_sites()}});
   return json;
 }
 
-std::string text_of(const Json& json) {
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+// Spaces cover what is left of a longer text. The program may have closed the descriptor.
+void write_live(std::string text) {
+  if (outlets.live.get() < 0) outlets.live = detail::Descriptor(memfd_create(kLiveName, MFD_CLOEXEC));
+  outlets.live_size = std::max(outlets.live_size, text.size());
+  text.resize(outlets.live_size, ' ');
+  if (const int live = outlets.live.get(); lseek(live, 0, SEEK_SET) == 0)
+    write_without_signals(live, text.c_str());
 }
 
-// The thread sleeps in accept, so it takes no time from a job that nobody watches.
-void answer_for_ever() try {
-  for (;;) {
-    const Descriptor client(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!client && errno != ECONNABORTED) return;
-    const std::optional<uid_t> viewer = user_at_other_end(client.get());
-    if (!viewer || !may_see(*viewer, geteuid())) continue;
-    const std::string text = text_of(report());
-    send(client.get(), text.data(), text.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
-  }
-} catch (const std::exception&) {
-  // The job goes on unwatched.
+// A rank that is killed then loses at most a tenth of its run, and a job writes 1,000 files a second at most.
+long long time_between_writes(const identity& who) {
+  return std::max<long long>(std::clamp((time_now() - outlets.start) / 10, 900LL, 60'000LL), who.place.ranks);
 }
 
-void listen_for_top() {
-  static const int closes_in_child = pthread_atfork(nullptr, nullptr, [] { listener = Descriptor(); });
-  Descriptor made(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const SocketAddress address(socket_prefix(geteuid()) + std::to_string(getpid()));
-  if (closes_in_child != 0 || bind(made.get(), address.get(), address.size) != 0 ||
-      listen(made.get(), 8) != 0)
-    return;
-  listener = std::move(made);
-  // It lasts as long as the process.
-  struct Server {
-    detail::ExitWatch exit_watch;
-    detail::Thread thread{detail::kTopThread, detail::Thread::Stack::usual, answer_for_ever};
-  };
-  [[maybe_unused]] static const Server* volatile server = nullptr;
-  server = new Server;
-}
-
-// By a rename, so that a reader never finds half a file.
-void write_file(const std::filesystem::path& folder, const Json& json) {
-  std::string name = json["host"].get<std::string>() + "-" + json["pid"].dump() + ".json";
-  if (!json["rank"].is_null()) name = "rank" + json["rank"].dump() + "-" + name;
-  std::ranges::replace(name, '/', '_');
-  const std::filesystem::path draft = folder / (name + ".part");
-  std::error_code ignored;              // the write says what is wrong
-  create_directories(folder, ignored);  // a node may have a folder of its own by that name
-  std::ofstream file(draft);
-  file << text_of(json);
-  file.close();
-  if (!file) {
-    const int error = errno;
-    unlink(draft.c_str());
-    detail::fail_errno(error, draft.string());
-  }
-  rename(draft, folder / name);
+void write_file(const identity& who, const std::string& text) {
+  if (pattern.empty()) return;
+  int error = outlets.file.folder[0] == '\0' ? make_record_folder(&outlets.file, pattern.c_str(), &who) : 0;
+  if (error == 0) error = write_record(&outlets.file, &who, text.c_str());
+  if (error == 0 || std::exchange(outlets.has_warned, true)) return;
+  const std::string warning =
+      detail::text_of("pindown: cannot write statistics to ", detail::printable(pattern), ": ",
+                      detail::errno_text(error), '\n');
+  write_without_signals(STDERR_FILENO, warning.c_str());
 }
 
 }  // namespace
+
+// A child that was made with no fork handlers has its parent's outlets.
+void publish(Occasion occasion) noexcept try {
+  const detail::NoCancellation uncancellable;
+  if (outlets.process != getpid()) return;
+  const std::lock_guard locked(outlets.mutex);
+  const Record record = current_record();
+  outlets.is_exiting = outlets.is_exiting || occasion >= Occasion::exit;
+  outlets.has_joined = outlets.has_joined || occasion != Occasion::exit || record.stats.misses != 0;
+  if (!outlets.has_joined) return;
+
+  if (outlets.start == 0) outlets.start = time_of_process_start();
+  const identity who = own_identity();
+  const bool finished = outlets.is_exiting || occasion == Occasion::rest;
+  const std::string text =
+      report(record, who, finished).dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
+  if (!outlets.is_exiting) write_live(text);
+  if (!finished && outlets.protection_written == record.protection() && time_now() < outlets.next_write)
+    return;
+  write_file(who, text);
+  outlets.protection_written = record.protection();
+  outlets.next_write = finished ? 0 : time_now() + time_between_writes(who);
+} catch (const std::exception&) {
+  // The job goes on, and the next try may have memory.
+}
+
 }  // namespace pindown::job
 
 using namespace pindown::job;
 
-void pindown_job_join() try {
-  if (joined.exchange(getpid()) != getpid()) listen_for_top();
-} catch (const std::exception&) {
-  // The job goes on unwatched.
-}
+void pindown_job_join() { publish(Occasion::news); }
 
 void pindown_job_note_stock(const char* stack, const char* why) { note_way(stack, "stock", why); }
 
-void pindown_job_write_stats(bool regardless) try {
-  const std::string folder = pindown::plugin::trimmed_setting("PINDOWN_STATS");
-  if (folder.empty()) return;
-  const pindown::Json json = report();
-  if (!regardless && joined != getpid() && json["misses"] == 0) return;
-  static std::mutex writing;
-  const std::lock_guard locked(writing);
-  write_file(folder, json);
-} catch (const std::exception& error) {
-  static std::atomic<bool> said;
-  if (!said.exchange(true)) std::fprintf(stderr, "pindown: cannot write the statistics: %s\n", error.what());
+void pindown_job_exit(bool was_launched) {
+  publish(was_launched ? Occasion::exit_of_launched : Occasion::exit);
 }

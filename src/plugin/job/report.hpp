@@ -2,18 +2,13 @@
 #pragma once
 
 #include <pindown/pindown.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
 
 #include <array>
-#include <optional>
-#include <string>
 
 namespace pindown::job {
 
-inline constexpr const char* kReportFormat = "pindown-stats";
-inline constexpr int kReportVersion = 2;
+// A running process has its statistics in a memfd of this name. Only its own user and root can open that.
+inline constexpr const char* kLiveName = "pindown-stats";
 
 struct Counter {
   const char* name;
@@ -37,30 +32,13 @@ inline constexpr auto kCounters = std::to_array<Counter>({
     {"recycled", &pindown_stats::recycled, true},
 });
 
-// A running process answers on an abstract socket, which vanishes with it. The name goes on with the user's
-// id, a slash and the pid.
-inline constexpr std::string_view kSocketPrefix = "pindown/";
-inline std::string socket_prefix(uid_t user) {
-  return std::string(kSocketPrefix) + std::to_string(user) + "/";
-}
-
-struct SocketAddress {
-  explicit SocketAddress(const std::string& name)
-      : size(offsetof(sockaddr_un, sun_path) + 1 +
-             name.copy(address.sun_path + 1, sizeof(address.sun_path) - 1)) {}
-  [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
-
-  sockaddr_un address{AF_UNIX, {}};
-  socklen_t size;
+enum class Occasion : uint8_t {
+  news,
+  rest,  // the last cache has closed, and the process may end without its exit handlers
+  exit,
+  exit_of_launched,  // `pindown run` started it, so it leaves a file even if it has used no cache
 };
-
-// Anyone can reach an abstract socket, or make one of any name, so both ends check.
-inline std::optional<uid_t> user_at_other_end(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? std::optional(peer.uid)
-                                                                        : std::nullopt;
-}
-inline bool may_see(uid_t viewer, uid_t owner) { return viewer == owner || viewer == 0; }
+// Brings the statistics up to date. With mere news, the file may wait.
+void publish(Occasion occasion) noexcept;
 
 }  // namespace pindown::job

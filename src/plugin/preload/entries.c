@@ -17,9 +17,11 @@ __attribute__((tls_model("initial-exec"))) __thread uint64_t pindown_thread_room
 #define CALLER __builtin_return_address(0)
 
 /* Ranks that only share memory have no cache, and gain as much. */
-static void recycle(void) {
+static void join_and_recycle(void) {
+  __typeof__(pindown_job_join)* join = OURS(job_library, pindown_job_join);
   int (*start_recycling)(void) = in_plugin(&job_library, "pindown_recycle");
   if (start_recycling != NULL) start_recycling();
+  if (join != NULL) join();
 }
 
 /* The plugin's function takes the real one, and then its arguments. */
@@ -30,7 +32,7 @@ static word through_ucx_plugin(const char* name, const struct call* call) {
 }
 
 static word start_ucp(struct call* call) {
-  recycle();
+  join_and_recycle();
   return through_ucx_plugin("pindown_ucx_init", call);
 }
 
@@ -50,7 +52,7 @@ static word invalidate_ucx_region(struct call* call) {
 }
 
 static word open_fabric(struct call* call) {
-  recycle();
+  join_and_recycle();
   __typeof__(pindown_fabric_opening)* ours = OURS(fabric_plugin, pindown_fabric_opening);
   if (ours != NULL) ours(call->real, (const void*)call->arguments[0]);
   return go_on(call);
@@ -75,7 +77,7 @@ static word start_framework(struct call* call) {
   if (add_folder != NULL && add_folder != added_to && OURS(ompi_plugin, pindown_job_join) != NULL) {
     added_to = add_folder;
     add_folder(plugin_folder());
-    recycle();
+    join_and_recycle();
   }
   return go_on(call);
 }

@@ -35,7 +35,7 @@ struct [[gnu::may_alias]] ThreadView {
   uint64_t count = UINT64_MAX;
   uint64_t changes_reported = 0;
   uint64_t watched = 0;
-  detail::Relaxed<uint64_t>* hits = nullptr;
+  job::HitCounter* hits = nullptr;
   bool has_probed = false;  // within Guard::get
 };
 static_assert(sizeof(ThreadView) <= sizeof(pindown_thread_room));
@@ -107,7 +107,7 @@ void Guard::unpin_freed() noexcept {
     return nullptr;
   if (own.hits == nullptr) [[unlikely]]
     own.hits = &job::hit_counter();
-  *own.hits = *own.hits + 1;
+  own.hits->add(region->end - region->start);
   return region;
 }
 
@@ -146,33 +146,30 @@ Range Guard::range_of(Word region) const noexcept {
   return {ends.start, ends.end};
 }
 
-void Guard::count_pin(Range range, int sign) const noexcept {
-  if (state_ != State::proved) return;
-  job::count(sign > 0 ? &pindown_stats::pins : &pindown_stats::unpins);
-  job::count(&pindown_stats::regions, sign);
-  job::count(&pindown_stats::bytes, sign * static_cast<int64_t>(range.size()));
-}
-
-void Guard::watch(Range range, const void* region) const noexcept {
+// Returns null, or why the region is not kept.
+const char* Guard::watch(Range range, const void* region) const noexcept {
   if (state_ == State::proved) job::count_miss(range.size());
   const char* refusal = monitor.watch(range, region);
   ++view().watched;
-  if (refusal == nullptr || is_device_memory(range, refusal)) return;
-  job::count_uncached(refusal, range.size());
+  if (refusal == nullptr || is_device_memory(range, refusal)) return nullptr;
   report_unmap_(range.pointer(), range.size());  // UCX has its lock, so the region still serves once
+  return refusal;
 }
 
 Guard::Word Guard::watch_and_register(Word context, Word cache, Word argument, Word region, Word flags,
                                       Word unused) noexcept {
   const GuardedCache& guarded = cache_among({context, cache, argument, region, flags, unused});
   const Range range = guarded.size != 0 ? guarded.guard->range_of(region) : Range();
-  if (!range.empty()) guarded.guard->watch(range, reinterpret_cast<void*>(region));
+  const char* refusal =
+      !range.empty() ? guarded.guard->watch(range, reinterpret_cast<void*>(region)) : nullptr;
+  const job::ForeignCall call;
   const Word status = guarded.real.mem_reg(context, cache, argument, region, flags, unused);
   if (range.empty()) return status;
-  if (static_cast<int8_t>(status) == UCS_OK) {
-    guarded.guard->count_pin(range, 1);
-  } else {
+  if (static_cast<int8_t>(status) != UCS_OK) {
     monitor.unwatch(reinterpret_cast<void*>(region));
+  } else if (guarded.guard->state_ == State::proved) {
+    call.has_registered(range);
+    if (refusal != nullptr) job::count_uncached(refusal, range);
   }
   return status;
 }
@@ -180,11 +177,12 @@ Guard::Word Guard::watch_and_register(Word context, Word cache, Word argument, W
 Guard::Word Guard::unwatch_and_deregister(Word context, Word cache, Word region, Word a, Word b,
                                           Word c) noexcept {
   const GuardedCache& guarded = cache_among({context, cache, region});
-  if (const Range range = guarded.size != 0 ? guarded.guard->range_of(region) : Range(); !range.empty()) {
-    monitor.unwatch(reinterpret_cast<void*>(region));
-    guarded.guard->count_pin(range, -1);
-  }
-  return guarded.real.mem_dereg(context, cache, region, a, b, c);
+  const Range range = guarded.size != 0 ? guarded.guard->range_of(region) : Range();
+  if (!range.empty()) monitor.unwatch(reinterpret_cast<void*>(region));
+  const job::ForeignCall call;
+  const Word result = guarded.real.mem_dereg(context, cache, region, a, b, c);
+  if (!range.empty() && guarded.guard->state_ == State::proved) call.has_deregistered(range);
+  return result;
 }
 
 ucs_status_t Guard::create(Word* params, const char* name, void* statistics, void** cache) noexcept {
@@ -209,13 +207,14 @@ ucs_status_t Guard::create(Word* params, const char* name, void* statistics, voi
   guarded->real = real;
   guarded->ours = {watch_and_register, unwatch_and_deregister, real.rest};
   const Word callers_ops = std::exchange(params[layout.ops], reinterpret_cast<Word>(&guarded->ours));
-  if (library_.known() &&
-      (library_.minor < kFirstWithUnlockedLookups || !(is_ucps_cache(name) || state_ == State::on_trial))) {
-    constexpr Word kMostDeadBytes = Word{8} << 20;
-    params[layout.max_unreleased] = std::min(params[layout.max_unreleased], kMostDeadBytes);
-  }
+  const bool hurries_unpins = library_.known() && (library_.minor < kFirstWithUnlockedLookups ||
+                                                   !(is_ucps_cache(name) || state_ == State::on_trial));
+  constexpr Word kMostDeadBytes = Word{8} << 20;
+  const Word callers_limit = hurries_unpins ? params[layout.max_unreleased] : 0;
+  if (hurries_unpins) params[layout.max_unreleased] = std::min(callers_limit, kMostDeadBytes);
   const ucs_status_t status = create_it();
   params[layout.ops] = callers_ops;
+  if (hurries_unpins) params[layout.max_unreleased] = callers_limit;
   if (status != UCS_OK) return status;
   guarded->address = reinterpret_cast<Word>(*cache);
   guarded->size = malloc_usable_size(*cache);
@@ -235,8 +234,6 @@ void Guard::destroy(void* cache) const noexcept {
   guarded->address = 0;
   if (caches.find([](const GuardedCache& one) { return one.address != 0; }) == nullptr)
     job::end_chore(&monitor);
-  if (state_ == State::proved)
-    pindown_job_write_stats(false);  // the process may end without its exit handlers
 }
 
 // UCX's calls have no room for the guard, so each copy gets functions of its own.
@@ -282,7 +279,7 @@ void Guard::start() noexcept try {
 
 // A trial's hits are not the program's.
 void Guard::begin_trial() noexcept {
-  static detail::Relaxed<uint64_t> hits_on_trial;
+  static job::HitCounter hits_on_trial;
   view().hits = &hits_on_trial;
   state_ = State::on_trial;
 }
@@ -298,7 +295,7 @@ void Guard::end_trial(bool passed) noexcept try {
 }
 
 Guard::TrialCounts Guard::trial_counts() noexcept {
-  return {view().watched, view().hits != nullptr ? uint64_t{*view().hits} : 0};
+  return {view().watched, view().hits != nullptr ? uint64_t{view().hits->hits} : 0};
 }
 
 }  // namespace pindown::ucx

@@ -60,8 +60,7 @@ class Guard {
   [[nodiscard]] const CachedRegion* look_up(const void* table, Word address) const noexcept;
   [[nodiscard]] detail::Range range_of(Word region) const noexcept;
   [[nodiscard]] bool is_device_memory(detail::Range range, const char* refusal) const noexcept;
-  void watch(detail::Range range, const void* region) const noexcept;
-  void count_pin(detail::Range range, int sign) const noexcept;
+  const char* watch(detail::Range range, const void* region) const noexcept;
 
   const Library library_;
   const std::string name_;

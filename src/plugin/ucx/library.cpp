@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <ucp/api/ucp.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/error.hpp"
