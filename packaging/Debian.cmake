@@ -26,6 +26,7 @@ set(CPACK_DEBIAN_TOOLS_DESCRIPTION "The pindown command, and the plugins for UCX
 set(CPACK_DEBIAN_TOOLS_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_TOOLS_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_TOOLS_PACKAGE_DEPENDS ${same_library})
+set(CPACK_DEBIAN_TOOLS_PACKAGE_SUGGESTS binutils)  # for the lines of a profile
 
 set(CPACK_DEBIAN_DKMS_PACKAGE_NAME pindown-dkms)
 set(CPACK_DEBIAN_DKMS_DESCRIPTION "The source of the kernel module, which DKMS builds.")

@@ -54,6 +54,7 @@ void CacheBudget::join(ProcessBudget& process, ProcessBudget::Member& member) no
 
 void CacheBudget::leave() noexcept {
   if (ProcessBudget* process = process_) process->leave(*member_, terms_);
+  has_left_ = true;
 }
 
 void CacheBudget::forget_parent() noexcept {
@@ -72,7 +73,7 @@ void CacheBudget::refund(Amount amount) noexcept {
 }
 
 ProcessBudget::Share CacheBudget::share() const noexcept {
-  if (!shared() || process_ == nullptr) return {bytes_.most, bytes_.most, bytes_.most, false};
+  if (!shared() || process_ == nullptr || has_left_) return {bytes_.most, bytes_.most, bytes_.most, false};
   return process()->share(terms_, used_.bytes);
 }
 

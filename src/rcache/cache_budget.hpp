@@ -79,6 +79,7 @@ class CacheBudget {
   Limit regions_;
   ProcessBudget::Terms terms_;
   std::atomic<ProcessBudget*> process_ = nullptr;
+  std::atomic<bool> has_left_ = false;
   ProcessBudget::Member* member_ = nullptr;
   Amount used_;
 };

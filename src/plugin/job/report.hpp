@@ -1,4 +1,4 @@
-// The format of a process's statistics, in a file or live. docs/operators.md describes it.
+// The format of a process's statistics, in a file or live. docs/statistics.md describes it.
 #pragma once
 
 #include <pindown/pindown.h>

@@ -88,14 +88,13 @@ void* in_plugin(struct plugin* plugin, const char* name) {
   return library != NULL ? dlsym(library, name) : NULL;
 }
 
-__attribute__((constructor)) static void join_the_job(void) {
+__attribute__((constructor)) static void await_caches(void) {
   plugin_folder(); /* before the program can change its working folder */
   if (dlsym(RTLD_DEFAULT, "pindown_version") == NULL) {
     dlerror(); /* the program's first dlerror should find nothing */
     return;
   }
-  __typeof__(pindown_job_join)* join = OURS(job_library, pindown_job_join);
-  if (join != NULL) join();
+  (void)OURS(job_library, pindown_job_join); /* once loaded, it hears of each cache */
 }
 
 __attribute__((destructor)) static void finish(void) {
