@@ -41,6 +41,7 @@ inline pindown_backend free_backend() {
     return 0;
   };
   backend.unpin = [](void*, void*) {};
+  backend.flags = PINDOWN_BACKEND_LONG_TERM_PINS;
   return backend;
 }
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <iostream>
-#include <map>
 #include <pindown/pindown.hpp>
+#include <set>
 
 #include "loopback/queue_pairs.hpp"
 
@@ -16,16 +16,19 @@ constexpr size_t kRails = 2;
 constexpr size_t kSize = 64 << 10;
 constexpr size_t kStripe = kSize / kRails;
 
-// The sender's copies of the receiver's keys, by address. Between two machines, each change would be a
-// message.
-std::map<uint64_t, std::array<uint32_t, kRails>> peers_keys;
+// The sender's copies of the receiver's keys, by the receiver's name for each region. Between two machines,
+// each change would be a message.
+struct Keys {
+  std::array<uint32_t, kRails> rkeys;
+};
+std::set<const Keys*> peers_keys;
 
-// The keys work until `ended` returns, so a real receiver would wait here for the sender's answer.
+// Nobody holds the region, so none of its keys is still to be sent. They work until this returns, so a real
+// receiver would wait here for the sender's answer.
 struct Revoker : pindown::Listener {
-  void ended(const pindown_region* region, pindown_end_cause /*cause*/) noexcept override {
-    const uint64_t first = pindown_region_iova(region);
-    revoked += std::erase_if(
-        peers_keys, [&](const auto& known) { return known.first - first < pindown_region_length(region); });
+  void unpinning(const pindown_region* region) noexcept override {
+    const std::unique_ptr<Keys> sent(static_cast<Keys*>(pindown_region_data(region)));
+    revoked += peers_keys.erase(sent.get());
   }
   size_t revoked = 0;
 };
@@ -60,16 +63,19 @@ int main() try {
       target = map_buffer(target.data());  // the same address, with new pages
     }
     const pindown::Registration to = receiver.acquire(target, Access::remote_write);
-    if (!peers_keys.contains(to.iova())) {
-      peers_keys[to.iova()] = {to.key(0).rkey, to.key(1).rkey};
+    if (to.data() == nullptr) {
+      auto* keys = new Keys{{to.key(0).rkey, to.key(1).rkey}};
+      to.set_data(keys);
+      peers_keys.insert(keys);
       ++keys_sent;
     }
+    const Keys& known = **peers_keys.find(static_cast<Keys*>(to.data()));  // the request to send names them
 
     std::ranges::fill(message, letter);
     const pindown::Registration from = sender.acquire(message, Access::local_read);
     for (unsigned rail = 0; rail < kRails; ++rail) {
       const ibv_sge stripe{from.iova() + rail * kStripe, kStripe, from.key(rail).lkey};
-      rails[rail].write(stripe, to.iova() + rail * kStripe, peers_keys[to.iova()][rail]);
+      rails[rail].write(stripe, to.iova() + rail * kStripe, known.rkeys.at(rail));
     }
     if (!std::ranges::equal(message, target)) throw std::runtime_error("the wrong bytes arrived");
   }

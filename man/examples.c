@@ -387,6 +387,16 @@ int with_ring(struct io_uring* ring) {
   return status;
 }
 
+/* Wrap a built-in backend, and keep its flags and limits. Your
+ * callback goes on to the one in `inner`. */
+int wrap(pindown_backend* backend, pindown_backend* inner,
+         const pindown_backend* yours) {
+  const int status = pindown_backend_expand(backend);
+  *inner = *backend;
+  backend->pin_region = yours->pin_region;
+  return status;
+}
+
 /* Start a write from a buffer whose region you hold. */
 int start_write(pindown_uring* uring, pindown_region* region, int fd,
                 void* data, unsigned length) {

@@ -1,6 +1,12 @@
 # Unit tests link these objects; everything else links the shared library.
 add_library(pindown_objects OBJECT
+  api/cache_api.cpp
+  api/monitor_api.cpp
+  api/region_api.cpp
+  api/space.cpp
+  api/watch_list.cpp
   base/arena.cpp
+  base/chores.cpp
   base/error.cpp
   base/exit_watch.cpp
   base/interval_tree.cpp
@@ -10,6 +16,8 @@ add_library(pindown_objects OBJECT
   base/thread.cpp
   base/thread_list.cpp
   base/thread_word.cpp
+  config/memory_gauge.cpp
+  config/settings.cpp
   config/system_limits.cpp
   device/callers_dmabuf.cpp
   device/cuda.cpp
@@ -28,6 +36,7 @@ add_library(pindown_objects OBJECT
   notify/hooks/hooks.cpp
   notify/hooks/loaded_code.cpp
   notify/hooks/mapped_file.cpp
+  notify/hooks/moving_calls.cpp
   notify/hooks/patcher.cpp
   notify/hooks/rings.cpp
   notify/interests.cpp
@@ -48,33 +57,30 @@ add_library(pindown_objects OBJECT
   notify/unseen_changes.cpp
   notify/user_subscription.cpp
   rcache/backend.cpp
+  rcache/budget/automatic_limit.cpp
+  rcache/budget/cache_budget.cpp
+  rcache/budget/eviction_policy.cpp
+  rcache/budget/evictor.cpp
+  rcache/budget/process_budget.cpp
   rcache/cache.cpp
-  rcache/cache_api.cpp
-  rcache/cache_budget.cpp
   rcache/device_regions.cpp
   rcache/domains.cpp
-  rcache/eviction_policy.cpp
-  rcache/evictor.cpp
-  rcache/lookup.cpp
+  rcache/lookup/lookup.cpp
+  rcache/lookup/page_table.cpp
+  rcache/lookup/reference_counts.cpp
+  rcache/lookup/region_index.cpp
   rcache/merge.cpp
-  rcache/page_table.cpp
-  rcache/process_budget.cpp
+  rcache/pinner.cpp
+  rcache/plain_references.cpp
   rcache/progress_thread.cpp
-  rcache/reference_counts.cpp
-  rcache/region_api.cpp
   rcache/region_pool.cpp
   rcache/registrar.cpp
   rcache/registry.cpp
   rcache/retirement.cpp
-  rcache/settings.cpp
-  rcache/space.cpp
   recycle/block_pages.cpp
-  recycle/memory_gauge.cpp
   recycle/parked_blocks.cpp
   recycle/recycler.cpp
-  recycle/recycling.cpp
-  watch/monitor_api.cpp
-  watch/watch_list.cpp)
+  recycle/recycling.cpp)
 if(uring_FOUND)
   target_sources(pindown_objects PRIVATE
     transport/buffer_table.cpp transport/unpin_backlog.cpp transport/unpin_marker.cpp transport/uring_api.cpp)
@@ -82,7 +88,7 @@ else()
   target_sources(pindown_objects PRIVATE transport/without_uring.cpp)
 endif()
 if(verbs_FOUND)
-  target_sources(pindown_objects PRIVATE transport/verbs.cpp watch/verbs_monitor.cpp)
+  target_sources(pindown_objects PRIVATE transport/verbs.cpp api/verbs_monitor.cpp)
   target_include_directories(pindown_objects SYSTEM PUBLIC ${verbs_INCLUDE_DIRS})  # see base/verbs_library.hpp
 else()
   target_sources(pindown_objects PRIVATE transport/without_verbs.cpp)

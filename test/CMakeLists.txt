@@ -30,7 +30,7 @@ add_executable(api_tests api/backend_test.cpp api/calls_test.cpp api/domains_tes
   api/doubt_test.cpp api/hooks_test.cpp api/invisibility_test.cpp api/mappings_test.cpp api/monitor_test.cpp api/regions_test.cpp api/restricted_test.cpp
   api/shared_budget_test.cpp api/shared_memory_test.cpp
   api/signals_test.cpp api/space_test.cpp api/stale_test.cpp api/threads_test.cpp
-  api/uring_test.cpp api/verbs_test.cpp)
+  api/uring_test.cpp api/verbs_test.cpp api/idle_pins_test.cpp api/pressure_test.cpp api/references_test.cpp)
 target_link_libraries(api_tests PRIVATE test_support pindown)
 
 foreach(program unit_tests api_tests)

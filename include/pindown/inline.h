@@ -44,7 +44,7 @@ void pindown_inline_report(pindown_cache* cache, pindown_region* region);
 
 /* The layout. */
 
-/* One thread's references to one region. Both numbers only grow, and wrap. */
+/* One thread's references to one region. Both numbers wrap. */
 struct pindown_inline_count {
   uint32_t acquired;
   uint32_t released;
@@ -141,9 +141,11 @@ PINDOWN_INLINE size_t pindown_inline_hint(const struct pindown_inline_cache* cac
 /* The compiler fence pairs with ReferenceCounts::barrier: either the thread that changes an entry sees the
  * count, or this thread's next load sees the changed entry. The store puts a holder's work before the unpin.
  */
-PINDOWN_INLINE void pindown_inline_add_one(uint32_t* count) {
-  __atomic_store_n(count, __atomic_load_n(count, __ATOMIC_RELAXED) + 1, __ATOMIC_RELEASE);
+PINDOWN_INLINE uint32_t pindown_inline_add_one(uint32_t* count) {
+  const uint32_t sum = __atomic_load_n(count, __ATOMIC_RELAXED) + 1;
+  __atomic_store_n(count, sum, __ATOMIC_RELEASE);
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
+  return sum;
 }
 
 PINDOWN_INLINE struct pindown_inline_count* pindown_inline_count_at(
@@ -166,33 +168,39 @@ PINDOWN_INLINE int pindown_inline_serves(const uint64_t* entry, uint64_t address
 }
 
 /* The hit. It counts a reference first and checks afterwards, since a region whose entry is still open cannot
- * then be unpinned. If it fails, `*counted` may still be a reference, which the caller must hand on. */
+ * then be unpinned. If it fails, `*counted` may still be a reference, which the caller must hand on.
+ * One in 65,536 fails on purpose, so that the library notices references that would wrap the count. */
 PINDOWN_INLINE int pindown_inline_hit(struct pindown_inline_cache* cache, uint64_t address, size_t length,
                                       uint64_t iova_offset, unsigned access, pindown_region** counted) {
   struct pindown_inline_thread* thread;
   size_t offset;
   char* entry;
+  uint32_t acquired;
   if (PINDOWN_UNLIKELY(!pindown_inline_unchanged(cache))) return 0;
   offset = pindown_inline_hint(cache, pindown_inline_key(address, iova_offset, access));
   thread = pindown_inline_own(cache);
   if (PINDOWN_UNLIKELY(offset >= thread->covered)) return 0;
-  pindown_inline_add_one(&pindown_inline_count_at(thread, offset)->acquired);
+  acquired = pindown_inline_add_one(&pindown_inline_count_at(thread, offset)->acquired);
   entry = cache->entries + offset;
   if (!entry) __builtin_unreachable(); /* spares the caller's next calls their test for NULL */
   *counted = (pindown_region*)entry;
-  if (PINDOWN_UNLIKELY(!pindown_inline_serves((uint64_t*)entry, address, length, iova_offset, access)))
+  if (PINDOWN_UNLIKELY((uint16_t)acquired == 0) ||
+      PINDOWN_UNLIKELY(!pindown_inline_serves((uint64_t*)entry, address, length, iova_offset, access)))
     return 0;
   __atomic_store_n(&thread->hits, thread->hits + 1, __ATOMIC_RELAXED);
   return 1;
 }
 
-/* The release. It fails, having done nothing, if the thread has no count for the region, or that is NULL. */
+/* The release. It fails, having done nothing, if the thread has no count for the region, or that is NULL.
+ * If the thread has released more than it has acquired, the library looks whether that is one too many. */
 PINDOWN_INLINE int pindown_inline_release(struct pindown_inline_cache* cache, pindown_region* region) {
   const struct pindown_inline_thread* const thread = pindown_inline_own(cache);
   const size_t offset = (uintptr_t)region - (uintptr_t)cache->entries;
+  struct pindown_inline_count* count;
   if (PINDOWN_UNLIKELY(offset >= thread->covered)) return 0;
-  pindown_inline_add_one(&pindown_inline_count_at(thread, offset)->released);
-  if (PINDOWN_UNLIKELY(
+  count = pindown_inline_count_at(thread, offset);
+  if (PINDOWN_UNLIKELY((int32_t)(pindown_inline_add_one(&count->released) - count->acquired) > 0) ||
+      PINDOWN_UNLIKELY(
           !(__atomic_load_n((uint64_t*)region, __ATOMIC_RELAXED) >> PINDOWN_INLINE_PLAIN_RELEASE & 1)) ||
       PINDOWN_UNLIKELY(!pindown_inline_unchanged(cache)))
     pindown_inline_report((pindown_cache*)cache, region);

@@ -46,7 +46,7 @@
  * [bad iova] = `iova` and `addr` lie at different offsets in their pages, or the range at `iova` wraps
  *   around.
  * [bad access] = `access` has a bit that the cache and its backend do not know.
- * [bad size] = A `struct_size` is too small or too large.
+ * [bad size] = A `struct_size` is too small or too large, or is no multiple of 8.
  * [bad options] = An option, or its environment variable, has a bad value. [bad size]
  * [newer struct] = A struct sets a field that this version of the library does not know.
  * [no memory] = The library has no memory for its own records.
@@ -58,9 +58,11 @@
  * [room errors] =
  *     -ENOMEM: Held regions fill a budget that was given as a number, without PINDOWN_SOFT_BUDGET. The
  *       system's limit on pinned memory is reached, and eviction did not help. [no memory]
- *     -ENOSPC: The backend can make no more registrations, and eviction did not help.
+ *     -ENOSPC: The backend can make no more registrations, and eviction did not help. After this error or
+ *       -ENOMEM, the descriptor of pindown_cache_fd tells when to try again.
+ *     -E2BIG: It can never fit: it is larger than that budget, RLIMIT_MEMLOCK or the backend's longest
+ *       registration.
  * [pin errors] = [room errors]
- *     -E2BIG: The buffer is longer than the backend's longest registration.
  *     Others: The backend refused the memory, and this is its error, such as -EFAULT for unmapped memory.
  * [watch errors] =
  *     -EFAULT: Part of the memory is not mapped.
@@ -147,8 +149,9 @@ typedef struct pindown_pin_request {
 
 /* The bits of pindown_backend.flags. */
 enum {
-  /* `unpin` may also run on any other thread, inside a call on another cache. Caches with such backends
-   * evict each other's idle regions to share the automatic budget. The others get equal parts of it. */
+  /* `unpin` may also run on any other thread, at any time. Freed memory is then unpinned with no further
+   * call. Caches with such backends evict each other's idle regions to share the automatic budget. The others
+   * get equal parts of it. */
   PINDOWN_BACKEND_UNPINS_ANYWHERE = 1 << 0,
   /* The kernel counts the pins of all of a user's processes against one RLIMIT_MEMLOCK, so the ranks of a
    * node share that limit. */
@@ -158,11 +161,17 @@ enum {
   /* The pins count against RLIMIT_MEMLOCK, so eviction cannot make room for a request that is larger. */
   PINDOWN_BACKEND_LOCKS_MEMORY = 1 << 3,
   /* `pin_region` can register a dmabuf. If that fails for a GPU's memory, it is asked again by address. */
-  PINDOWN_BACKEND_TAKES_DMABUF = 1 << 4
+  PINDOWN_BACKEND_TAKES_DMABUF = 1 << 4,
+  /* The kernel keeps the pinned pages with this process when it forks or writes, as it does for verbs,
+   * io_uring and VFIO (FOLL_LONGTERM). Otherwise, as with knem or vmsplice, a fork ends every region, and a
+   * region with no right to write is kept only in pages that are the process's own. */
+  PINDOWN_BACKEND_LONG_TERM_PINS = 1 << 5
 };
 
 /* What pins memory. The callbacks run on the threads that call the cache, several at once, and under no
- * lock of the cache's. They may allocate, map, unmap and block. They may not call this cache. */
+ * lock of the cache's. They may allocate, map, unmap and block. They may not call this cache. If only one
+ * thread has ever called the cache, `unpin` may also run inside that thread's call of mbind, move_pages,
+ * migrate_pages, MADV_COLLAPSE or fork, for an idle region that is in its way. */
 typedef struct pindown_backend {
   size_t struct_size;
   void* context;
@@ -198,6 +207,17 @@ typedef struct pindown_backend {
   uint64_t on_demand_modes;
 } pindown_backend;
 
+/* Fills in all that a built-in backend can do. pindown_verbs_backend and pindown_uring_backend set only a few
+ * fields, and a cache works out the rest for the callbacks that it recognises. To wrap such a backend and
+ * keep its flags, limits and error texts, call this first. Then replace `pin_region`, which is used in place
+ * of `pin`, or any other callback. If you replace `context`, replace them all. Clear
+ * PINDOWN_BACKEND_UNPINS_ANYWHERE unless your `unpin` allows that too. [sized]
+ * -EINVAL: `backend` is NULL. [bad size]
+ * -E2BIG: [newer struct]
+ * Threads: [own struct] Fork: [same]
+ * See: pindown_cache_create. */
+int pindown_backend_expand(pindown_backend* backend);
+
 /* How the cache learns of changes. docs/freshness.md says what each can miss. */
 typedef enum pindown_monitor_kind {
   PINDOWN_MONITOR_DEFAULT = 0, /* the setting PINDOWN_MONITOR, else auto */
@@ -227,7 +247,8 @@ enum {
    * It is unpinned at its last release, unless it fits in the further eighth of the budget that idle regions
    * then get. An automatic budget always does this. */
   PINDOWN_SOFT_BUDGET = 1 << 2,
-  /* Unpin ended regions from a thread of the cache's own. Set it only if that thread may call `unpin`. */
+  /* Unpin ended regions at once, from a thread of the cache's own. Set it only if that thread may call
+   * `unpin`. In `flags_off`, it also keeps the cache from the library's own thread. */
   PINDOWN_PROGRESS_THREAD = 1 << 3,
   /* Where the process has doubt and cannot use a userfaultfd, watch by the hooks alone. A hit can then be
    * stale. It is for guarding a cache that would otherwise have less protection still. */
@@ -373,7 +394,8 @@ int pindown_hold(pindown_cache* cache, pindown_region* region);
 /* Gives back one reference to a region. Call it once for each acquire, successful lookup or pindown_hold,
  * when the transfer has completed. The region normally stays cached. If this was its last reference, and it
  * has ended, was not kept, or lies in private memory that has changed, it is unpinned before the call
- * returns. The call does nothing if `cache` or `region` is NULL. [inlined]
+ * returns. The call does nothing if `cache` or `region` is NULL. A release too many is ignored if nobody
+ * holds the region, and otherwise takes that holder's reference. [inlined]
  * Threads: [safe] The thread that releases need not be the one that acquired. [may unpin]
  * Fork: A child may release a region that was held at the fork. The parent's registration stays as it is.
  * See: pindown_acquire. */
@@ -456,7 +478,8 @@ typedef struct pindown_key {
  * [held]
  * -EINVAL: `region` or `key` is NULL. The cache has no such domain.
  * -ENOENT: `cache` is NULL, and the region has no key in that domain.
- * -ESTALE: The region has no key in that domain, and has ended, so release it and acquire again.
+ * -ESTALE: The region has no key in that domain, and was flushed or its memory has changed. Release it, and
+ *   acquire again.
  * [room errors]
  * Others: The domain's backend refused the memory, and this is its error; the region then ends.
  * Threads: [safe] [calls backend]
@@ -493,10 +516,11 @@ typedef enum pindown_end_cause {
 typedef struct pindown_listener {
   size_t struct_size;
   void* context;
-  /* The region serves no more hits, though it may still be held. Its keys work until this returns, so this is
-   * when to take them back from a peer. For a region that was not kept, it comes at the release. */
+  /* The region serves no more hits. Its keys work until this returns. If its memory has changed or it was
+   * flushed, it may still be held. Otherwise this comes after its last release. */
   void (*ended)(void* context, const pindown_region* region, unsigned cause);
-  /* Nobody holds it, and it is about to be unpinned. */
+  /* Nobody holds it, and it is about to be unpinned. No key can be handed out any more, so this is when to
+   * take them back from peers. */
   void (*unpinning)(void* context, const pindown_region* region);
 } pindown_listener;
 
@@ -541,15 +565,18 @@ int pindown_keep_shared(pindown_cache* cache, const void* addr, size_t length);
 int pindown_evict(pindown_cache* cache);
 
 /* Unpins the idle regions whose memory has changed. An acquire does this too, so you need the call only if
- * there may be no acquire for a long time. pindown_cache_fd tells you when to make it. It also checks every
- * region of a GPU or a dmabuf, of which an acquire checks only a few, and the next 64 MiB of shared memory.
- * The descriptor does not signal what other processes do to that.
+ * there may be no acquire for a long time, and the library's thread cannot do it: the backend lacks
+ * PINDOWN_BACKEND_UNPINS_ANYWHERE, or the cache has a listener or a descriptor. pindown_cache_fd tells you
+ * when to make it. It also checks every region of a GPU or a dmabuf, of which an acquire checks only a few,
+ * and the next 64 MiB of shared memory. The descriptor does not signal what other processes do to that.
  * -EINVAL: `cache` is NULL.
  * Threads: [safe] [may unpin] Fork: [restarts] */
 int pindown_progress(pindown_cache* cache);
 
 /* Gets a descriptor that signals work for a cache. The descriptor, stored in `*fd`, is readable when
- * pindown_progress may have something to do. [descriptor]
+ * pindown_progress may have something to do. After a call has failed for want of room, it also becomes
+ * readable when a region of this cache is released, until the next pindown_progress. From now the library's
+ * thread leaves the cache to you. [descriptor]
  * -EINVAL: `cache` or `fd` is NULL.
  * [descriptor errors]
  * Threads: [safe] [may unpin] Fork: A child must ask for a descriptor of its own. [restarts] */
@@ -643,10 +670,10 @@ const char* pindown_doubt(void);
 
 /* Starts recycling large blocks. From now, a block that the program frees may be kept for a later malloc,
  * with its pages and its registrations. It works only under `pindown run`, where a process's first cache or
- * monitor starts it too. So call it only if you have neither, or to learn why it does not run. -EOPNOTSUPP:
- * The process was not started by `pindown run`, or the recycler has to step aside. Threads: [safe] Fork: A
- * fork first frees the blocks that are kept. A child must start recycling anew. See: pindown_process_stats.
- */
+ * monitor starts it too. So call it only if you have neither, or to learn why it does not run.
+ * -EOPNOTSUPP: The process was not started by `pindown run`, or the recycler has to step aside.
+ * Threads: [safe] Fork: A fork first frees the blocks that are kept. A child must start recycling anew.
+ * See: pindown_process_stats. */
 int pindown_recycle(void);
 
 /* Gives the name of a kind of monitor. `kind` is a pindown_monitor_kind, such as pindown_monitor_get_kind and

@@ -9,12 +9,13 @@
 
 namespace pindown::detail {
 
+inline constexpr std::array kFaultSignals{SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS};
+
 class BlockedSignals {
  public:
   BlockedSignals() noexcept {
     uint64_t blocked = UINT64_MAX;
-    for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS})
-      blocked &= ~(1UL << (fault - 1));
+    for (const int fault : kFaultSignals) blocked &= ~(1UL << (fault - 1));
     raw_syscall(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &before_, sizeof(before_));
   }
   BlockedSignals(const BlockedSignals&) = delete;

@@ -13,6 +13,9 @@ class NoCancellation {
   NoCancellation& operator=(const NoCancellation&) = delete;
   ~NoCancellation() { pthread_setcancelstate(before_, nullptr); }
 
+  // Whether the thread had one already, or has turned cancellation off by itself.
+  [[nodiscard]] bool is_nested() const noexcept { return before_ == PTHREAD_CANCEL_DISABLE; }
+
  private:
   int before_ = PTHREAD_CANCEL_ENABLE;
 };

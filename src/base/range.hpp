@@ -39,6 +39,9 @@ inline size_t page_size() noexcept {
 #endif
 }
 
+// What one page of the page table maps.
+inline size_t transparent_huge_page_size() noexcept { return page_size() * (page_size() / sizeof(uint64_t)); }
+
 // The pages that hold these bytes. Empty if there are no bytes, or if the pages would wrap.
 inline Range pages_of(uintptr_t address, size_t length) noexcept {
   const uintptr_t mask = page_size() - 1;

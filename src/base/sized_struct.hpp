@@ -10,7 +10,7 @@ namespace pindown::detail {
 
 inline void check_struct_size(size_t size, size_t least, const char* name) {
   constexpr size_t kMost = 4096;
-  if (size < least || size > kMost) {
+  if (size < least || size > kMost || size % alignof(size_t) != 0) {
     fail(EINVAL, name, ".struct_size is ", size, "; set it to sizeof(", name, ")");
   }
 }

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/backoff.hpp"
+#include "base/blocked_signals.hpp"
 #include "base/error.hpp"
 
 namespace pindown::detail {
@@ -37,6 +38,7 @@ Thread::Thread(const char* name, Stack stack, std::function<void()> body)
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
+  for (const int fault : kFaultSignals) sigdelset(&all, fault);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   const int error = pthread_create(&handle_, &attributes, run, this);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);

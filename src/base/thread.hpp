@@ -1,5 +1,6 @@
-// A thread of the library's own. It blocks every signal, so that the program's handlers run where the program
-// expects them. Whoever has one also needs an ExitWatch.
+// A thread of the library's own. It blocks every signal but those of its own faults, which a backend's
+// runtime may handle. So the program's handlers run where the program expects them. Whoever has one also
+// needs an ExitWatch.
 #pragma once
 
 #include <pthread.h>

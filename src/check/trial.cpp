@@ -53,6 +53,7 @@ Trial::Trial(const MakeSubject& make_subject) {
   pindown_backend counting{};
   counting.struct_size = sizeof(counting);
   counting.context = this;
+  counting.flags = PINDOWN_BACKEND_LONG_TERM_PINS;
   counting.pin = [](void* self, void* addr, size_t length, uint64_t iova, unsigned access, void** handle) {
     Trial& trial = *static_cast<Trial*>(self);
     ++trial.pins_;

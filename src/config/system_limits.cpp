@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/error.hpp"
+#include "base/process_status.hpp"
 #include "base/range.hpp"
 #include "base/system.hpp"
 
@@ -43,7 +44,20 @@ void add_limits(std::vector<CgroupLimit>& limits, const std::string& root, std::
 
 uint64_t pin_limit() noexcept {
   rlimit limit{};
-  return exempt_from_pin_limit() || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ? UINT64_MAX : limit.rlim_cur;
+  const bool is_set = getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  return is_set && !exempt_from_pin_limit() ? limit.rlim_cur : UINT64_MAX;
+}
+
+uint64_t highest_pin_limit() noexcept {
+  rlimit limit{};
+  return pin_limit() != UINT64_MAX && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_max : UINT64_MAX;
+}
+
+uint64_t pinned_on_node() {
+  std::ostringstream counts;
+  counts << std::ifstream("/proc/vmstat").rdbuf();
+  const uint64_t pinned = number_after(counts.view(), "nr_foll_pin_acquired");
+  return (pinned - std::min(pinned, number_after(counts.view(), "nr_foll_pin_released"))) * page_size();
 }
 
 std::string describe_pin_limit() {

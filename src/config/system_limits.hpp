@@ -9,6 +9,10 @@ namespace pindown::detail {
 
 // RLIMIT_MEMLOCK, or UINT64_MAX if the process is exempt.
 uint64_t pin_limit() noexcept;
+// The most to which the process could raise that.
+uint64_t highest_pin_limit() noexcept;
+// By all processes. It is 0 before Linux 5.7.
+uint64_t pinned_on_node();
 // For the text of a backend's ENOMEM.
 std::string describe_pin_limit();
 

@@ -11,9 +11,11 @@
 
 namespace pindown::detail {
 
-inline constexpr Refusal kManagedMemory{EOPNOTSUPP, "the range is a GPU's managed memory, whose pages move"};
+inline constexpr Refusal kManagedMemory{
+    EOPNOTSUPP, "the range is a GPU's managed memory, whose pages move (send from plain allocations)"};
 inline constexpr Refusal kPooledMemory{
-    EOPNOTSUPP, "the range is from a GPU's stream-ordered pool, whose pages may change"};
+    EOPNOTSUPP,
+    "the range is from a GPU's stream-ordered pool, whose pages may change (send from plain allocations)"};
 inline constexpr Refusal kSmallAllocation{
     EOPNOTSUPP, "the range is from a pool of the GPU's driver, which tells of no free"};
 inline constexpr Refusal kUnidentified{EOPNOTSUPP,

@@ -2,6 +2,7 @@
 #include <pindown/device.h>
 
 #include "base/error.hpp"
+#include "config/settings.hpp"
 #include "notify/module_subscription.hpp"
 #include "notify/user_subscription.hpp"
 

@@ -45,6 +45,9 @@ class Subscription {
   // Probes the next part of the shared memory that is watched.
   virtual void probe_some_shared() const noexcept {}
 
+  // Whether the pages are known to be mapped and accessible. It makes no system call, and is thread-safe.
+  [[nodiscard]] virtual bool knows_of(Range /*pages*/) const noexcept { return false; }
+
   // Reports each later change to the range, at least until the first. Null on success. Thread-safe.
   [[nodiscard]] virtual const Refusal* watch(Range range, Cookie cookie, Sharing sharing) noexcept = 0;
   // The user vouches for the shared memory that is in the range now. Null on success. Thread-safe.
@@ -91,11 +94,5 @@ const char* process_doubt() noexcept;
 // What subscribers tell the process's UnseenChanges, which has the meanings.
 void note_end_by_change(Range region, Range changed) noexcept;
 bool note_missed_request(Range request) noexcept;
-
-inline const char* monitor_name(unsigned kind) noexcept {
-  static constexpr std::array kNames{"unknown", "auto", "module", "hybrid",
-                                     "strict",  "uffd", "hooks",  "none"};
-  return kNames[kind < kNames.size() ? kind : 0];
-}
 
 }  // namespace pindown::detail

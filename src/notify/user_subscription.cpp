@@ -92,6 +92,10 @@ void UserSubscription::probe_some_shared() const noexcept {
   if (uses_witnesses()) process_.witnesses.check_some();
 }
 
+bool UserSubscription::knows_of(Range pages) const noexcept {
+  return has_hooks_ && process_.dispatcher.with_lock([&] { return process_.dispatcher.is_private(pages); });
+}
+
 // The interest comes first. Whatever happens after the later steps have looked, doubt included, then ends the
 // watch.
 const Refusal* UserSubscription::watch(Range range, Cookie /*cookie*/, Sharing sharing) noexcept {

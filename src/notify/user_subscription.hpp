@@ -19,6 +19,7 @@ class UserSubscription final : public Subscription {
   [[nodiscard]] bool probes_everywhere() const noexcept override { return wants_backstop(); }
   [[nodiscard]] bool probes_within(Range range) const noexcept override;
   [[nodiscard]] bool probe(Range range) const noexcept override;
+  [[nodiscard]] bool knows_of(Range pages) const noexcept override;
   void probe_some_shared() const noexcept override;
 
   [[nodiscard]] const Refusal* watch(Range range, Cookie cookie, Sharing sharing) noexcept override;

@@ -35,9 +35,8 @@ foreach(name c.so.6 dl.so.2)
   add_dependencies(pindown-preload empty_${name})
 endforeach()
 
-set(own_threads ../base/exit_watch.cpp ../base/thread.cpp ../base/thread_list.cpp)
 add_plugin(pindown-job job/chores.cpp job/foreign_call.cpp job/foreign_monitor.cpp job/job.cpp job/place.cpp
-  job/profile.cpp job/record.cpp job/report.cpp ${record_sources} ${own_threads})
+  job/profile.cpp job/record.cpp job/report.cpp ${record_sources})
 target_include_directories(pindown-job SYSTEM PUBLIC ${verbs_INCLUDE_DIRS})
 target_link_libraries(pindown-job PUBLIC pindown pindown_boost Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE nlohmann_json::nlohmann_json)
@@ -65,7 +64,7 @@ endif()
 
 if(fabric_FOUND)
   add_plugin(pindown-fabric fabric/entries.cpp fabric/imported_monitor.cpp fabric/library.cpp
-    fabric/timed_verbs.cpp ${own_threads})
+    fabric/timed_verbs.cpp ../base/exit_watch.cpp ../base/thread.cpp ../base/thread_list.cpp)
   target_include_directories(pindown-fabric SYSTEM PRIVATE ${fabric_INCLUDE_DIRS})
   target_link_libraries(pindown-fabric PRIVATE pindown-job)
 else()

@@ -12,7 +12,7 @@ namespace {
 
 constexpr uint64_t kFlags = PINDOWN_BACKEND_UNPINS_ANYWHERE | PINDOWN_BACKEND_CHARGES_USER |
                             PINDOWN_BACKEND_OWN_REGIONS | PINDOWN_BACKEND_LOCKS_MEMORY |
-                            PINDOWN_BACKEND_TAKES_DMABUF;
+                            PINDOWN_BACKEND_TAKES_DMABUF | PINDOWN_BACKEND_LONG_TERM_PINS;
 
 pindown_pin_request request_for(const Region& region) {
   const RegionSpec spec = region.spec();
@@ -41,12 +41,12 @@ Backend::Backend(const pindown_backend& callbacks) : callbacks_(callbacks) {
     fail(EINVAL, "a backend's on_demand_modes must be among its modes");
   if (has(PINDOWN_BACKEND_TAKES_DMABUF) && callbacks.pin_region == nullptr)
     fail(EINVAL, "a backend that takes dmabufs needs pin_region");
-  complete_if_verbs(callbacks_);
-  complete_if_uring(callbacks_);
+  expand_built_in(callbacks_);
 }
 
 void Backend::limit_to(const Backend& other) noexcept {
-  constexpr uint64_t kOnlyIfBoth = PINDOWN_BACKEND_UNPINS_ANYWHERE | PINDOWN_BACKEND_OWN_REGIONS;
+  constexpr uint64_t kOnlyIfBoth =
+      PINDOWN_BACKEND_UNPINS_ANYWHERE | PINDOWN_BACKEND_OWN_REGIONS | PINDOWN_BACKEND_LONG_TERM_PINS;
   callbacks_.flags &= other.callbacks_.flags | ~kOnlyIfBoth;
   callbacks_.flags |= other.callbacks_.flags & PINDOWN_BACKEND_CHARGES_USER;
   callbacks_.modes &= other.callbacks_.modes;

@@ -5,6 +5,7 @@
 #include "rcache/domains.hpp"
 #include "rcache/progress_thread.hpp"
 #include "rcache/registrar.hpp"
+#include "rcache/room_signal.hpp"
 
 namespace pindown::detail {
 
@@ -19,7 +20,9 @@ class Cache : public pindown_inline_cache {
   bool finish_hit(pindown_region* referenced, const Transfer& transfer) noexcept {
     if (referenced == nullptr) return false;
     auto& entry = *static_cast<LookupEntry*>(referenced);
-    return lookup_.finish_hit(entry.region(), transfer) || (take_back(entry), false);
+    if (!lookup_.finish_hit(entry.region(), transfer)) return take_back(entry), false;
+    settle_if_due(entry);
+    return true;
   }
   // Everything else, errors included. Throws.
   pindown_region* acquire(const Request& request);
@@ -39,7 +42,7 @@ class Cache : public pindown_inline_cache {
   pindown_key make_key(Region& region, size_t domain);
 
   void listen(const pindown_listener& listener);
-  void add_waiters(DrainWaiters::Waiters& waiters) noexcept;
+  void add_waiter(std::unique_ptr<DrainWaiters::Waiter> waiter) noexcept;
 
   // Only regions with this iova offset, if one is given.
   void flush(Range range, std::optional<uint64_t> iova_offset = std::nullopt);
@@ -55,8 +58,10 @@ class Cache : public pindown_inline_cache {
   // Whether the parts agree with each other. For tests.
   bool consistent();
 
-  // Held across a fork, so that the child finds the cache whole.
-  std::mutex& mutex() { return mutex_; }
+  // The lock is held across a fork, so that the child finds the cache whole.
+  void before_fork() noexcept;
+  void after_fork() noexcept { mutex_.unlock(); }
+  void note_end_of_thread(size_t index) noexcept;
 
  private:
   Cache(std::vector<Backend> backends, const pindown_options& settings);
@@ -64,10 +69,18 @@ class Cache : public pindown_inline_cache {
 
   [[nodiscard]] bool probe(Range bytes);
   pindown_region* hit_without_lock(const Request& request) noexcept;
-  Region* hit_with_lock_unlocking(CacheLock& lock, const Request& request) noexcept;
+  Region* hit_with_lock_unlocking(CacheLock& lock, const Request& request, RegionSpec* wanted) noexcept;
+  Region& hit_or_miss_unlocking(CacheLock& lock, Request request, RegionSpec wanted, bool trusted,
+                                std::unique_ptr<DeviceMemory>& device);
+  template <typename Call>
+  auto noting_refusal(CacheLock& lock, Call call);
+  void settle_if_due(LookupEntry& entry) noexcept;
 
   CacheLock lock_and_catch_up();
-  CacheLock lock_and_make_progress();
+  CacheLock lock_and_make_progress(size_t most_device_regions = SIZE_MAX);
+  int descriptor_of_changes();
+  void start_chore() noexcept;
+  void end_chore() noexcept;
   void take_back(LookupEntry& entry) noexcept;
   void release_with_lock(Region& region) noexcept;
   void after_release_unlocking(CacheLock& lock, Region& region) noexcept;
@@ -86,18 +99,24 @@ class Cache : public pindown_inline_cache {
   Arena arena_;
   CacheBudget budget_{settings_, backend_.callbacks()};
   RegionPool pool_{arena_, budget_.expected_regions(), backends_.size() - 1};
-  Lookup lookup_{*this, arena_, pool_, budget_.expected_regions()};
+  Lookup lookup_{*this, pool_, budget_.expected_regions()};
   EvictionPolicy policy_{lookup_.references()};
   Retirement retirement_{backend_, pool_, lookup_, policy_, budget_, stats_};
   Evictor evictor_{mutex_, backend_, lookup_, policy_, budget_, retirement_, stats_};
   DeviceRegions devices_{settings_.max_device_bytes, lookup_, retirement_, evictor_, stats_};
-  Domains domains_{backends_, pool_, policy_, budget_, retirement_, evictor_, stats_};
+  Pinner pinner_{mutex_, budget_, retirement_, evictor_, devices_, stats_};
+  Domains domains_{backends_, pool_, policy_, budget_, retirement_, evictor_, pinner_, stats_};
   Registrar registrar_{backend_,    (settings_.flags & PINDOWN_MERGE_RIGHTS) != 0,
                        pool_,       lookup_,
                        policy_,     budget_,
                        retirement_, evictor_,
-                       devices_,    stats_};
+                       devices_,    pinner_,
+                       stats_};
+  RoomSignal room_;
   std::unique_ptr<ProgressThread> progress_thread_;
+  // The chore unpins freed memory. It is due from the first miss, unless the caller sees to that itself.
+  enum class Chore : uint8_t { not_yet_due, started, declined };
+  std::atomic<Chore> chore_ = Chore::declined;
 
   bool disowned_ = false;              // the regions are known to be a parent's
   uint64_t references_after_end_ = 0;  // not 0 only in a destroyed cache

@@ -6,6 +6,8 @@
 
 #include <mutex>
 
+#include "base/backoff.hpp"
+
 namespace pindown::detail {
 
 using CacheLock = std::unique_lock<std::mutex>;
@@ -21,5 +23,24 @@ class Unlocked {
  private:
   CacheLock& lock_;
 };
+
+// Waits while other threads are in the backend. Returns whether it had to. The pauses grow with the wait, up
+// to a millisecond.
+template <typename Busy>
+bool await_unlocking(CacheLock& lock, Busy is_busy,
+                     std::chrono::nanoseconds patience = std::chrono::nanoseconds::max()) noexcept {
+  using namespace std::chrono;
+  nanoseconds waited{};
+  while (waited < patience && is_busy()) {
+    const Unlocked unlocked(lock);
+    const nanoseconds pause = std::clamp<nanoseconds>(waited / 8, microseconds(10), milliseconds(1));
+    Backoff::sleep(pause);
+    waited += pause;
+  }
+  return waited != nanoseconds();
+}
+
+// For another thread's pin of the same memory. Its backend may be waiting for the caller.
+inline constexpr std::chrono::seconds kPatienceForAPin{10};
 
 }  // namespace pindown::detail

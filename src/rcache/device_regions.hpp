@@ -4,7 +4,7 @@
 #pragma once
 
 #include "device/device_memory.hpp"
-#include "rcache/evictor.hpp"
+#include "rcache/budget/evictor.hpp"
 
 namespace pindown::detail {
 

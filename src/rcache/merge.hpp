@@ -1,7 +1,8 @@
 // When a miss should register more than it was asked to. docs/architecture.md gives the reasons.
 #pragma once
 
-#include "rcache/reference_counts.hpp"
+#include "rcache/lookup/reference_counts.hpp"
+#include "rcache/lookup/region_index.hpp"
 
 namespace pindown::detail {
 
@@ -13,7 +14,7 @@ struct MergeTerms {
 };
 
 // What is wanted, widened over idle regions that it overlaps. It has only pages that somebody asked for.
-RegionSpec plan_merge(const IntervalTree& tree, const ReferenceCounts& references, const RegionSpec& wanted,
+RegionSpec plan_merge(const RegionIndex& index, const ReferenceCounts& references, const RegionSpec& wanted,
                       const MergeTerms& terms) noexcept;
 
 }  // namespace pindown::detail

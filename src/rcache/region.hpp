@@ -5,7 +5,7 @@
 #include <cassert>
 
 #include "base/interval_tree.hpp"
-#include "rcache/amount.hpp"
+#include "rcache/budget/amount.hpp"
 #include "rcache/region_extras.hpp"
 
 namespace pindown::detail {
@@ -25,11 +25,11 @@ struct Region : IntervalNode {
     using enum State;
     switch (from) {
       case free:
-        return to == pinning || to == pinning_uncached;
+        return to == pinning_uncached;
       case pinning:
         return to == cached || to == pinning_uncached;
       case pinning_uncached:
-        return to == retired || to == free;
+        return to == pinning || to == retired || to == free;
       case cached:
         return to == retired;
       case retired:
@@ -63,14 +63,23 @@ struct Region : IntervalNode {
     return transfer.within(bytes.end, bytes.size());
   }
 
+  // A small hold would keep all of a bulky region pinned, so it gets a region of its own.
+  [[nodiscard]] bool declines(const Transfer& transfer) const {
+    return has(kBulky) && transfer.length < range().size() / 8;
+  }
+
   enum Trait : uint8_t {
     kNeedsProbe = 1,  // its memory is shared
+    kBulky = 2,       // it has much of the room that there is
     kOnDevice = 4,
     kWasKept = 8,
     kInOneSlot = 16,  // of a space, so hits find it by guest address
   };
-  static constexpr uint8_t kOwnChecks = kNeedsProbe | kOnDevice;
   [[nodiscard]] bool has(uint8_t any) const { return (traits & any) != 0; }
+  // Whether it has ended for a cause that concerns its holders, and not just for the cache's own reasons.
+  [[nodiscard]] bool is_revoked() const {
+    return end_cause == PINDOWN_END_CHANGED || end_cause == PINDOWN_END_FLUSHED;
+  }
   // The largest transfer that it serves, as a hit would ask for it.
   [[nodiscard]] Transfer whole() const {
     const Range bytes = spec().bytes;
@@ -80,14 +89,18 @@ struct Region : IntervalNode {
   // Null for the host's memory.
   [[nodiscard]] DeviceMemory* device() const { return has(kOnDevice) ? extras.load()->device : nullptr; }
   // What it counts for in the budget.
-  [[nodiscard]] Amount charge() const { return {range().size() * charged_pins, 1}; }
+  [[nodiscard]] Amount charge() const {
+    return {range().size() * charged_pins + extra_pages * page_size(), 1};
+  }
 
   State state = State::free;
   bool inherited : 1 = false;    // the pin is the parent process's
   bool over_budget : 1 = false;  // it is cached only while it is held
   bool end_announced : 1 = false;
-  bool overlapped : 1 = false;  // it has shared pages with another in the tree
+  bool overlapped : 1 = false;  // it has shared pages with another that has its iova offset
+  bool is_leaked : 1 = false;   // it has so many references that they are no longer counted
   uint8_t end_cause : 3 = 0;    // a pindown_end_cause, or 0
+  bool is_in_ended_index = false;
   Relaxed<uint8_t> traits;
   uint8_t charged_pins = 0;  // one for each domain, but none of device memory or on demand
 
@@ -105,6 +118,8 @@ struct Region : IntervalNode {
 
   // References that were counted under the lock. It wraps, as a thread may release one on its own counter.
   uint32_t locked_references = 0;
+  uint32_t locked_hits = 0;
+  uint32_t extra_pages = 0;  // that the kernel has charged, for the rest of its huge pages
   // Bytes of the first page, and of the last, that are not registered.
   Relaxed<uint16_t> skipped_head;
   Relaxed<uint16_t> skipped_tail;

@@ -3,7 +3,8 @@
 
 #include <span>
 
-#include "rcache/lookup_entry.hpp"
+#include "base/interval_tree.hpp"
+#include "rcache/lookup/lookup_entry.hpp"
 
 namespace pindown::detail {
 
@@ -15,9 +16,12 @@ struct DomainKey {
   std::atomic<const Backend*> backend;  // null until it is pinned. Its store publishes the rest.
   void* handle;
   LookupEntry::Keys keys;
+  unsigned pinners;  // threads that are making it
 };
 
-struct RegionExtras {
+// Its node is for a region that has an iova offset. See RegionIndex.
+struct RegionExtras : IntervalNode {
+  Region* region = nullptr;
   std::atomic<void*> callers_data = nullptr;
   DeviceMemory* device = nullptr;  // the region owns it
   std::span<DomainKey> domain_keys;

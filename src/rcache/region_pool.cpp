@@ -15,16 +15,22 @@ RegionPool::RegionPool(Arena& arena, size_t expected_regions, size_t further_dom
   none->entry->report_releases(false);
 }
 
+// A record rests for a while, so that a release too many finds it free and not another region's.
 Region* RegionPool::allocate() noexcept {
-  if (free_.empty()) return add_region();
-  Region& reused = free_.front();
-  free_.pop_front();
+  constexpr size_t kResting = 64;
+  const bool has_fast_entries = opened_bytes_ < addresses_.range().size() ||
+                                (!unused_entries_.empty() && unused_entries_.data() == fast_end_);
+  RegionList& list = free_fast_.empty() ? free_slow_ : free_fast_;
+  Region* added = list.empty() || (list.size() < kResting && has_fast_entries) ? add_region() : nullptr;
+  if (added != nullptr || list.empty()) return added;
+  Region& reused = list.front();
+  list.pop_front();
   return &reused;
 }
 
 void RegionPool::free(Region& region) noexcept {
   region.become(Region::State::free);
-  free_.insert(is_fast(region) ? free_.begin() : free_.end(), region);
+  (is_fast(region) ? free_fast_ : free_slow_).push_back(region);
 }
 
 RegionExtras* RegionPool::extras_of(Region& region) noexcept {
@@ -33,6 +39,7 @@ RegionExtras* RegionPool::extras_of(Region& region) noexcept {
       arena_.allocate(sizeof(RegionExtras) + further_domains_ * sizeof(DomainKey), alignof(RegionExtras));
   if (memory == nullptr) return nullptr;
   auto* extras = new (memory) RegionExtras;
+  extras->region = &region;
   extras->domain_keys = {reinterpret_cast<DomainKey*>(extras + 1), further_domains_};
   return region.extras = extras;
 }

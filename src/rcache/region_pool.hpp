@@ -42,7 +42,8 @@ class RegionPool {
   size_t opened_bytes_ = 0;
   LookupEntry* fast_end_ = nullptr;
   std::span<LookupEntry> unused_entries_;  // the rest of the latest block
-  RegionList free_;                        // those with fast entries come first
+  RegionList free_fast_;
+  RegionList free_slow_;
 };
 
 }  // namespace pindown::detail

@@ -3,6 +3,8 @@
 
 #include <pindown/inline.h>
 
+#include <optional>
+
 #include "base/range.hpp"
 
 namespace pindown::detail {
@@ -58,6 +60,9 @@ struct Request {
   Range bounds = kAllAddresses;  // the region must stay within these
   const CallersDmabuf* dmabuf = nullptr;
   bool in_one_slot = false;  // of a space, which `bounds` is
+  // Set if it would rather share another thread's registration. It is Lookup::insertions at the latest
+  // search.
+  std::optional<uint64_t> searched_at = std::nullopt;
 
   // A region that spans slots would serve no hit in one of them, so it takes no other's place.
   [[nodiscard]] bool merges() const { return in_one_slot || bounds == kAllAddresses; }

@@ -1,9 +1,12 @@
 #include "rcache/registrar.hpp"
 
+#include <sys/mman.h>
+
 #include "base/error.hpp"
-#include "config/system_limits.hpp"
 #include "device/gpu_drivers.hpp"
+#include "notify/maps/mappings.hpp"
 #include "rcache/merge.hpp"
+#include "rcache/plain_references.hpp"
 #include "rcache/registry.hpp"
 #include "recycle/registered_marks.hpp"
 
@@ -13,8 +16,9 @@ using State = Region::State;
 
 namespace {
 
-constexpr const char* kOverBudget = "it did not fit in the budget";
-constexpr const char* kOverDeviceBudget = "it did not fit in the budget for device memory";
+constexpr const char* kOverBudget = "it did not fit in the budget (raise PINDOWN_MAX_BYTES or ulimit -l)";
+constexpr const char* kOverDeviceBudget =
+    "it did not fit in the budget for device memory (raise PINDOWN_MAX_DEVICE_BYTES)";
 
 }  // namespace
 
@@ -47,40 +51,78 @@ Region* Registrar::miss_unlocking(CacheLock& lock, const Request& request, const
   ++stats_.misses;
   registered_marks.add(wanted.bytes);
   if (wanted.bytes.size() > backend_.max_length()) fail_too_long(lock, wanted.bytes.size());
+  const Amount size = charge_for(wanted);
+  const bool fits = evictor_.fits(size);
+  budget_.look_at_a_miss_unlocking(lock, size.bytes, !fits);
   Attempt attempt;
   if (may_merge) {
-    const RegionSpec merged = plan_merge(lookup_.tree(), lookup_.references(), wanted,
+    const RegionSpec merged = plan_merge(lookup_.index(), lookup_.references(), wanted,
                                          {request.bounds, longest_merge(), policy_.now(), merge_rights_});
     if (!wanted.covers(merged) && evictor_.fits(charge_for(merged)))
       attempt = register_unlocking(lock, {request, merged, Purpose::merge});
   }
-  if (attempt.region == nullptr) {
-    const Evictor::Room room = evictor_.make_room_unlocking(lock, charge_for(wanted));
-    if (room == Evictor::Room::over_hard_limit) {
-      // That limit is not for a GPU's memory.
-      if (const Unlocked unlocked(lock); look_for_gpu_drivers() > drivers_asked)
-        attempt.obstacle = Obstacle::new_driver;
-      if (attempt.obstacle != Obstacle::new_driver) fail_over_hard_limit(lock, charge_for(wanted).bytes);
-    } else {
-      const Purpose if_cached = room == Evictor::Room::enough ? Purpose::cache : Purpose::over_budget;
-      attempt = register_unlocking(
-          lock, {request, wanted, request.exact ? Purpose::exact : if_cached, nullptr, drivers_asked});
-    }
+  if (attempt.is_settled()) return conclude(lock, request, attempt);
+
+  const Plan plan{request, wanted, request.exact ? Purpose::exact : Purpose::cache, nullptr, drivers_asked};
+  attempt = fits ? Attempt() : try_suspect_page_unlocking(lock, plan);
+  if (attempt.outcome.error == 0) attempt = make_room_and_register_unlocking(lock, plan);
+  return conclude(lock, request, attempt);
+}
+
+// Nothing is evicted for a request that the backend would refuse anyway. So if a page is unmapped or cannot
+// be written, the backend is first asked about that one alone. The monitor's knowledge is quicker than the
+// kernel's, but does not tell which pages can be written.
+Registrar::Attempt Registrar::try_suspect_page_unlocking(CacheLock& lock, const Plan& plan) noexcept {
+  constexpr size_t kWorthAQuestion = size_t{1} << 20;
+  const Range pages = plan.spec.pages();
+  if (backend_.pins_on_demand(plan.spec.access) || budget_.limits().forbid(charge_for(plan.spec)) ||
+      (pages.size() < kWorthAQuestion && lookup_.changes().subscription().knows_of(pages)))
+    return {};
+  Plan trial = {plan.request, plan.spec, Purpose::trial, nullptr, plan.drivers_asked};
+  bool is_mapped = true;
+  {
+    const Unlocked unlocked(lock);
+    const Range page = Mappings().first_unwritable(pages);
+    if (page.empty()) return {};
+    trial.spec.bytes = page.intersection(plan.spec.bytes);
+    is_mapped = raw_syscall(SYS_msync, page.begin, page.size(), MS_ASYNC) != -ENOMEM;
   }
-  if (attempt.obstacle == Obstacle::new_driver) return --stats_.misses, nullptr;
-  return &conclude(lock, request, attempt);
+  Attempt attempt = register_unlocking(lock, trial);
+  if (Region* region = attempt.region) {
+    --region->locked_references;
+    retirement_.unpin_if_idle_unlocking(lock, *region);
+  }
+  if (attempt.region != nullptr || (is_mapped && out_of_room(attempt.outcome.error))) return {};
+  if (!is_mapped && attempt.obstacle == Obstacle::none) attempt.obstacle = Obstacle::unmapped;
+  return attempt;
+}
+
+Registrar::Attempt Registrar::make_room_and_register_unlocking(CacheLock& lock, Plan plan) {
+  const Amount size = charge_for(plan.spec);
+  const Evictor::Room room = evictor_.make_room_unlocking(lock, size);
+  if (room == Evictor::Room::over_soft_limit && plan.purpose == Purpose::cache)
+    plan.purpose = Purpose::over_budget;
+  if (room != Evictor::Room::over_hard_limit) return register_unlocking(lock, plan);
+
+  // That limit is not for a GPU's memory.
+  if (const Unlocked unlocked(lock); look_for_gpu_drivers() > plan.drivers_asked)
+    return {.outcome = {}, .obstacle = Obstacle::new_driver};
+  if (lookup_.has_news_for(plan.request)) return {.outcome = {}, .obstacle = Obstacle::twin};
+  fail_over_hard_limit(lock, size.bytes);
 }
 
 // It tries whole allocations, and then only the bytes that were asked for. Nothing is merged.
-Region& Registrar::device_miss_unlocking(CacheLock& lock, const Request& request,
+Region* Registrar::device_miss_unlocking(CacheLock& lock, const Request& request,
                                          std::unique_ptr<DeviceMemory>& memory) {
   constexpr size_t kSweptForAMiss = 64;
   const Transfer& transfer = request.transfer;
   ++stats_.misses;
   if (transfer.length > backend_.max_length()) fail_too_long(lock, transfer.length);
   devices_.sweep_unlocking(lock, kSweptForAMiss);
-  if (evictor_.make_room_unlocking(lock, {0, 1}) == Evictor::Room::over_hard_limit)
-    fail_over_hard_limit(lock, 0);
+  const bool is_full = evictor_.make_room_unlocking(lock, {0, 1}) == Evictor::Room::over_hard_limit;
+  if (lookup_.has_news_for(request))
+    return conclude(lock, request, {.outcome = {}, .obstacle = Obstacle::twin});
+  if (is_full) fail_over_hard_limit(lock, 0);
 
   const bool keeps_nothing = lookup_.changes().subscription().is_off();
   const Refusal* refusal = keeps_nothing ? &kNoMonitor : memory->refusal();
@@ -94,7 +136,7 @@ Region& Registrar::device_miss_unlocking(CacheLock& lock, const Request& request
       wide.bytes.size() <= backend_.max_length() && wide_iova + wide.bytes.size() > wide_iova &&
       devices_.make_room_unlocking(lock, wide.pages().size()))
     attempt = register_unlocking(lock, {request, wide, Purpose::merge, memory.get()});
-  if (attempt.region == nullptr) {
+  if (!attempt.is_settled()) {
     const bool keep = may_keep && devices_.make_room_unlocking(lock, narrow.pages().size());
     attempt =
         register_unlocking(lock, {request, narrow, keep ? Purpose::cache : Purpose::exact, memory.get()});
@@ -105,7 +147,11 @@ Region& Registrar::device_miss_unlocking(CacheLock& lock, const Request& request
   return conclude(lock, request, attempt);
 }
 
-Region& Registrar::conclude(CacheLock& lock, const Request& request, const Attempt& attempt) {
+Region* Registrar::conclude(CacheLock& lock, const Request& request, const Attempt& attempt) {
+  if (attempt.obstacle >= Obstacle::new_driver) {
+    --stats_.misses;
+    return nullptr;
+  }
   if (attempt.region == nullptr) fail_to_register(lock, request, attempt);
   if (attempt.why_uncached != nullptr) {
     ++stats_.uncached;
@@ -113,21 +159,34 @@ Region& Registrar::conclude(CacheLock& lock, const Request& request, const Attem
     process_uncached().add(attempt.why_uncached,
                            pages_of(request.transfer.address, request.transfer.length).size());
   }
-  return *attempt.region;
+  return attempt.region;
 }
 
 // The order of these steps is what keeps a hit from being stale: see docs/freshness.md.
-Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const Plan& plan) noexcept {
-  // 1. Enter the tree, so that any later change to the pages finds the region.
-  Region* region = new_region(plan);
-  if (region == nullptr) return {nullptr, nullptr, {ENOMEM, "the cache has no memory for its own record"}};
+Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, Plan plan) noexcept {
+  // 1. Enter the index, so that any later change to the pages finds the region.
+  Region* region = new_record(plan);
+  while (region == nullptr && plan.purpose != Purpose::merge && evictor_.evict_one_unlocking(lock))
+    region = new_record(plan);
+  if (region == nullptr) return {.outcome = {ENOMEM, "the cache has no memory for its own record"}};
+  if (plan.purpose != Purpose::trial && lookup_.has_news_for(plan.request)) {
+    pool_.free(*region);
+    return {.outcome = {}, .obstacle = Obstacle::twin};
+  }
+  plan.weighs = plan.device == nullptr && may_cost_huge_pages(plan.spec);
+  begin(*region, plan);
 
   // 2. Watch, and then pin.
   Attempt attempt;
-  plan.device != nullptr ? pin_device_unlocking(lock, *region, attempt)
-                         : watch_and_pin_unlocking(lock, *region, plan, attempt);
-  const bool pinned = attempt.failure.error == 0;
+  {
+    const Unlocked unlocked(lock);
+    plan.device != nullptr ? pin_device(*region, plan, attempt)
+                           : watch_and_pin(*lock.mutex(), *region, plan, attempt);
+  }
+  const bool pinned = attempt.outcome.error == 0;
   if (pinned) {
+    region->extra_pages = attempt.outcome.extra_pages;
+    budget_.charge({region->extra_pages * page_size(), 0});
     attempt.region = region;
     ++stats_.pins;
     stats_.bytes_registered += region->range().size();
@@ -137,7 +196,7 @@ Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const Plan& pl
 
   // 3. Look again. A change during the pin takes the region from `pinning` to `pinning_uncached`.
   retirement_.invalidate_changed();
-  const bool watched = plan.purpose != Purpose::exact;
+  const bool watched = plan.purpose < Purpose::exact;
   if (!watched) attempt.why_uncached = nullptr;
   if (watched && region->state != State::pinning && attempt.why_uncached == nullptr)
     attempt.why_uncached = kChanging.reason;
@@ -157,74 +216,81 @@ Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const Plan& pl
   return attempt;
 }
 
-// The region has its caller's reference, and counts against the budget from now.
-Region* Registrar::new_region(const Plan& plan) noexcept {
+// Null if there is no memory.
+Region* Registrar::new_record(const Plan& plan) noexcept {
   Region* region = pool_.allocate();
   if (region == nullptr) return nullptr;
-  region->become(plan.purpose == Purpose::exact ? State::pinning_uncached : State::pinning);
-  if (plan.device != nullptr) {
-    RegionExtras* extras = pool_.extras_of(*region);
-    if (extras == nullptr) return region->state = State::pinning_uncached, pool_.free(*region), nullptr;
-    extras->device = plan.device;
-  }
-  region->set_spec(plan.spec);
-  region->inherited = region->end_announced = false;
-  region->end_cause = 0;
-  region->over_budget = plan.purpose == Purpose::over_budget;
-  region->traits =
-      (plan.device != nullptr ? Region::kOnDevice : 0) | (plan.request.in_one_slot ? Region::kInOneSlot : 0);
-  region->charged_pins = plan.device == nullptr && !backend_.pins_on_demand(plan.spec.access) ? 1 : 0;
-  ++region->locked_references;
-  budget_.charge(region->charge());
-  if (region->state == State::pinning) lookup_.insert(*region);
-  return region;
+  region->become(State::pinning_uncached);
+  if ((plan.device == nullptr && plan.spec.iova_offset == 0) || pool_.extras_of(*region) != nullptr)
+    return region;
+  pool_.free(*region);
+  return nullptr;
 }
 
-void Registrar::watch_and_pin_unlocking(CacheLock& lock, Region& region, const Plan& plan,
-                                        Attempt& attempt) noexcept {
+// The region has its caller's reference, and counts against the budget from now.
+void Registrar::begin(Region& region, const Plan& plan) noexcept {
+  if (plan.device != nullptr) region.extras.load()->device = plan.device;
+  region.set_spec(plan.spec);
+  region.inherited = region.end_announced = false;
+  region.end_cause = 0;
+  region.extra_pages = 0;
+  region.over_budget = plan.purpose == Purpose::over_budget;
+  region.traits =
+      (plan.device != nullptr ? Region::kOnDevice : 0) | (plan.request.in_one_slot ? Region::kInOneSlot : 0);
+  region.charged_pins = plan.device == nullptr && !backend_.pins_on_demand(plan.spec.access) ? 1 : 0;
+  lookup_.references().settle(region);
+  ++region.locked_references;
+  budget_.charge(region.charge());
+  if (plan.purpose >= Purpose::exact) return;
+  region.become(State::pinning);
+  lookup_.insert(region);
+}
+
+// The kernel charges a huge page to its first pin alone.
+bool Registrar::may_cost_huge_pages(const RegionSpec& spec) const noexcept {
+  const auto is_first_near = [&](uintptr_t address) {
+    const uintptr_t mask = transparent_huge_page_size() - 1;
+    return !lookup_.index().has_overlap({address & ~mask, address | mask}, spec.iova_offset);
+  };
+  return budget_.counts_huge_pages() &&
+         (is_first_near(spec.bytes.begin) || is_first_near(spec.bytes.end - 1));
+}
+
+void Registrar::watch_and_pin(std::mutex& mutex, Region& region, const Plan& plan,
+                              Attempt& attempt) noexcept {
   const Purpose purpose = plan.purpose;
-  const uint64_t unpin_count = budget_.process()->unpin_count();
-  const Unlocked unlocked(lock);
-  const Refusal* refusal = purpose != Purpose::exact ? watch(*lock.mutex(), region) : nullptr;
+  const Refusal* refusal = purpose < Purpose::exact ? watch(mutex, region) : nullptr;
   if (refusal != nullptr) attempt.why_uncached = refusal->reason;
-  attempt.failure.error = ECANCELED;
+  attempt.outcome.error = ECANCELED;
   if (refusal != nullptr && purpose == Purpose::merge) return;
   const auto finds_a_driver = [&] {
     if (look_for_gpu_drivers() > plan.drivers_asked) attempt.obstacle = Obstacle::new_driver;
     return attempt.obstacle == Obstacle::new_driver;
   };
-  if ((refusal == &kSpecial || refusal == &kUnmapped) && finds_a_driver()) return;
+  if ((refusal == &kSpecial || refusal == &kUnmapped || purpose == Purpose::trial) && finds_a_driver())
+    return;
 
-  attempt.failure = pin(region);
-  if (attempt.failure.error == EFAULT && finds_a_driver()) return;
-  if (refusal == &kUnmapped) {
-    attempt.obstacle = Obstacle::unmapped;
-  } else if (purpose != Purpose::merge && out_of_room(attempt.failure.error)) {
-    evict_and_pin_again(*lock.mutex(), region, unpin_count, attempt);
-  }
-  if (attempt.failure.error == 0 && purpose != Purpose::exact && refusal == nullptr)
-    attempt.why_uncached = backend_.why_not_keep(region, region.entry->handle());
+  const bool may_keep = purpose < Purpose::exact && refusal == nullptr;
+  const bool may_share = may_keep && backend_.may_share_pages(region.access);
+  const bool stays_shared = may_share && !unshare_pages(region.range());
+  const bool may_evict = purpose != Purpose::merge && purpose != Purpose::trial && refusal != &kUnmapped;
+  attempt.outcome =
+      pinner_.pin({backend_, region, region.entry->handle(), region.entry->keys(), may_evict, plan.weighs});
+  if (attempt.outcome.error == EFAULT && finds_a_driver()) return;
+  if (refusal == &kUnmapped) attempt.obstacle = Obstacle::unmapped;
+  if (attempt.outcome.error != 0 || !may_keep) return;
+  attempt.why_uncached = stays_shared || (may_share && !pages_are_unshared(region.range()))
+                             ? kPageMayBeCopied
+                             : backend_.why_not_keep(region, region.entry->handle());
 }
 
-// The ids were read before the pin, and are read again after it. Only device memory makes room for more.
-void Registrar::pin_device_unlocking(CacheLock& lock, Region& region, Attempt& attempt) noexcept {
-  constexpr int kMostRounds = 16;
-  for (int round = 0; round < kMostRounds; ++round) {
-    {
-      const Unlocked unlocked(lock);
-      attempt.failure = pin(region);
-      if (attempt.failure.error == 0) {
-        attempt.why_uncached = region.device()->unchanged(region.spec().bytes)
-                                   ? backend_.why_not_keep(region, region.entry->handle())
-                                   : kChanging.reason;
-      }
-    }
-    const bool made_room = attempt.failure.error == ENOSPC
-                               ? evictor_.evict_one_unlocking(lock)
-                               : attempt.failure.error == ENOMEM &&
-                                     devices_.evict_unlocking(lock, region.range().size() << round);
-    if (!made_room) return;
-  }
+// The ids were read before the pin, and are read again after it.
+void Registrar::pin_device(Region& region, const Plan& plan, Attempt& attempt) noexcept {
+  attempt.outcome = pinner_.pin({backend_, region, region.entry->handle(), region.entry->keys()});
+  if (attempt.outcome.error != 0) return;
+  attempt.why_uncached = plan.device->unchanged(region.spec().bytes)
+                             ? backend_.why_not_keep(region, region.entry->handle())
+                             : kChanging.reason;
 }
 
 // At a limit on watches, an idle region gives up its watch. Another thread may take that first.
@@ -241,48 +307,17 @@ const Refusal* Registrar::watch(std::mutex& mutex, const Region& region) noexcep
   }
 }
 
-// Each round evicts twice as much as the last. Other threads may take the room, or keep making a little, so
-// the rounds are counted. `unpin_count` is the process's, from before the pin that failed.
-void Registrar::evict_and_pin_again(std::mutex& mutex, Region& region, uint64_t unpin_count,
-                                    Attempt& attempt) noexcept {
-  constexpr int kMostRounds = 32;
-  constexpr int kMostShortRounds = 8;  // those that freed less than they wanted
-  const uint64_t bytes = region.charge().bytes;
-  const uint64_t system_limit = backend_.has(PINDOWN_BACKEND_LOCKS_MEMORY) ? pin_limit() : UINT64_MAX;
-  const ProcessBudget& process = *budget_.process();
-  Amount for_memory{bytes, 1};
-  Amount for_slot{0, 1};
-  attempt.obstacle = Obstacle::no_room;
-  for (int round = 0, short_rounds = 0; round < kMostRounds && short_rounds < kMostShortRounds; ++round) {
-    const bool lacks_memory = attempt.failure.error == ENOMEM;
-    Amount& wanted = lacks_memory ? for_memory : for_slot;
-    CacheLock lock(mutex);
-    // If the cache has had more than the limit pinned, it is exempt, as a ring that root has made stays.
-    if (lacks_memory && bytes > system_limit && stats_.peak_bytes <= system_limit) {
-      attempt.obstacle = Obstacle::too_large;
-      return;
-    }
-    const Amount freed = evictor_.evict_after_refusal_unlocking(lock, wanted);
-    lock.unlock();
-    if (process.unpin_count() == unpin_count) return;
-
-    unpin_count = process.unpin_count();
-    attempt.failure = pin(region);
-    if (!out_of_room(attempt.failure.error)) return;
-    if (!freed.covers(wanted)) ++short_rounds;
-    uint64_t& doubled = lacks_memory ? wanted.bytes : wanted.regions;
-    doubled = std::min(doubled, UINT64_MAX / 2) * 2;
-  }
-}
-
 // It replaces the regions that it covers, unless it will itself end at its release.
 void Registrar::publish(Region& region) noexcept {
   const RegionSpec spec = region.spec();
   if (region.overlapped)
-    stats_.merges +=
-        retirement_.retire_overlapping(region.range(), PINDOWN_END_MERGED, [&](const Region& other) {
+    stats_.merges += retirement_.retire_overlapping(
+        region.range(), spec.iova_offset, PINDOWN_END_MERGED, [&](const Region& other) {
           return !region.over_budget && other.state == State::cached && spec.covers(other.spec());
         });
+  constexpr size_t kLeastBulky = size_t{1} << 20;
+  if (region.charged_pins != 0 && region.range().size() > std::max(budget_.wall() / 4, kLeastBulky))
+    region.traits = region.traits | Region::kBulky;
   region.become(State::cached);
   lookup_.publish(region);
   policy_.add(region);
@@ -305,7 +340,9 @@ void Registrar::fail_over_hard_limit(CacheLock& lock, uint64_t bytes) {
   const uint64_t delayed = evictor_.delayed_unpins().known();
   lock.unlock();
   const std::string start = text_of("cannot register ", bytes, " bytes: ");
-  if (limits.regions.forbids(used.regions + 1) && !limits.bytes.forbids(bytes))
+  if (limits.bytes.forbids(bytes))
+    fail(E2BIG, start, "it can never fit, as PINDOWN_MAX_BYTES is ", limits.bytes.most);
+  if (limits.regions.forbids(used.regions + 1))
     fail(ENOMEM, start, "PINDOWN_MAX_REGIONS is ", limits.regions.most, ", and ", used.regions,
          " are in use");
   const std::string held_back =
@@ -317,21 +354,10 @@ void Registrar::fail_over_hard_limit(CacheLock& lock, uint64_t bytes) {
 void Registrar::fail_to_register(CacheLock& lock, const Request& request, const Attempt& attempt) {
   ++stats_.failures;
   lock.unlock();
-  const auto [error, backend_text] = attempt.failure;
-  std::string cause = errno_text(error);
-  if (backend_text != nullptr) {
-    cause += text_of("; ", backend_text);
-  } else if (attempt.obstacle == Obstacle::unmapped) {
+  const int error = attempt.outcome.error;
+  std::string cause = pinner_.describe(attempt.outcome);
+  if (attempt.obstacle == Obstacle::unmapped && attempt.outcome.backends_text == nullptr)
     cause += text_of("; ", kUnmapped.reason);
-  }
-  if (attempt.obstacle == Obstacle::too_large) cause += "; it can never fit, as " + describe_pin_limit();
-  if (attempt.obstacle == Obstacle::no_room && error == ENOMEM) {
-    const uint64_t elsewhere = budget_.process()->bytes_out_of_reach(evictor_);
-    cause += elsewhere == 0
-                 ? "; no idle region is left to evict"
-                 : text_of("; other caches have ", elsewhere, " idle bytes that only they may unpin");
-    cause += ", and " + describe_pin_limit();
-  }
   const Transfer& transfer = request.transfer;
   if (request.dmabuf != nullptr)
     fail(error, "cannot register ", transfer.length, " bytes of the dmabuf: ", cause);

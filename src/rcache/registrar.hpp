@@ -3,7 +3,7 @@
 
 #include <climits>
 
-#include "rcache/device_regions.hpp"
+#include "rcache/pinner.hpp"
 
 namespace pindown::detail {
 
@@ -11,7 +11,7 @@ class Registrar {
  public:
   Registrar(const Backend& backend, bool merge_rights, RegionPool& pool, Lookup& lookup,
             EvictionPolicy& policy, CacheBudget& budget, Retirement& retirement, Evictor& evictor,
-            DeviceRegions& devices, pindown_stats& stats)
+            DeviceRegions& devices, Pinner& pinner, pindown_stats& stats)
       : backend_(backend),
         merge_rights_(merge_rights),
         pool_(pool),
@@ -21,16 +21,18 @@ class Registrar {
         retirement_(retirement),
         evictor_(evictor),
         devices_(devices),
+        pinner_(pinner),
         stats_(stats) {}
 
   // What would be registered for the request. Throws if the request is not valid. It needs no lock.
   [[nodiscard]] RegionSpec spec_for(const Request& request) const;
   // Each registers, and returns the region with one reference. If it throws, the lock is left unlocked.
-  // Null if the memory is not the host's, and the process has more GPU drivers than the caller has asked.
+  // Null if the caller should look again: another thread has begun a region that would serve, or the memory
+  // is not the host's and the process has more GPU drivers than the caller has asked.
   Region* miss_unlocking(CacheLock& lock, const Request& request, const RegionSpec& wanted, bool may_merge,
                          unsigned drivers_asked = UINT_MAX);
   // The region takes the memory over.
-  Region& device_miss_unlocking(CacheLock& lock, const Request& request,
+  Region* device_miss_unlocking(CacheLock& lock, const Request& request,
                                 std::unique_ptr<DeviceMemory>& memory);
 
  private:
@@ -39,37 +41,40 @@ class Registrar {
     cache,
     over_budget,  // to be cached while it is held
     exact,        // never to be cached
+    trial,        // the same, and nothing is evicted for it
   };
   // What the cache knows of a failed pin, beyond the backend's own words.
-  enum class Obstacle : uint8_t { none, unmapped, no_room, too_large, new_driver };
+  enum class Obstacle : uint8_t { none, unmapped, new_driver, twin };
   struct Plan {
     const Request& request;
     RegionSpec spec;
     Purpose purpose;
     DeviceMemory* device = nullptr;
     unsigned drivers_asked = UINT_MAX;
+    bool weighs = false;
   };
   struct Attempt {
     Region* region = nullptr;
     const char* why_uncached = nullptr;
-    Backend::Failure failure;
+    Pinner::Outcome outcome;
     Obstacle obstacle = Obstacle::none;
+
+    [[nodiscard]] bool is_settled() const { return region != nullptr || obstacle >= Obstacle::new_driver; }
   };
 
   [[nodiscard]] Amount charge_for(const RegionSpec& spec) const noexcept;
   [[nodiscard]] uint64_t longest_merge() const noexcept;
-  Region& conclude(CacheLock& lock, const Request& request, const Attempt& attempt);
-  Attempt register_unlocking(CacheLock& lock, const Plan& plan) noexcept;
-  Region* new_region(const Plan& plan) noexcept;
-  void watch_and_pin_unlocking(CacheLock& lock, Region& region, const Plan& plan, Attempt& attempt) noexcept;
-  void pin_device_unlocking(CacheLock& lock, Region& region, Attempt& attempt) noexcept;
-  [[nodiscard]] Backend::Failure pin(const Region& region) const noexcept {
-    return backend_.pin(region, region.entry->handle(), region.entry->keys());
-  }
-  // The caller of these two does not have the lock.
+  Attempt try_suspect_page_unlocking(CacheLock& lock, const Plan& plan) noexcept;
+  Attempt make_room_and_register_unlocking(CacheLock& lock, Plan plan);
+  Region* conclude(CacheLock& lock, const Request& request, const Attempt& attempt);
+  Attempt register_unlocking(CacheLock& lock, Plan plan) noexcept;
+  Region* new_record(const Plan& plan) noexcept;
+  void begin(Region& region, const Plan& plan) noexcept;
+  [[nodiscard]] bool may_cost_huge_pages(const RegionSpec& spec) const noexcept;
+  // The caller of these three does not have the lock.
+  void watch_and_pin(std::mutex& mutex, Region& region, const Plan& plan, Attempt& attempt) noexcept;
+  void pin_device(Region& region, const Plan& plan, Attempt& attempt) noexcept;
   const Refusal* watch(std::mutex& mutex, const Region& region) noexcept;
-  void evict_and_pin_again(std::mutex& mutex, Region& region, uint64_t unpin_count,
-                           Attempt& attempt) noexcept;
   void publish(Region& region) noexcept;
 
   [[noreturn]] void fail_too_long(CacheLock& lock, uint64_t bytes);
@@ -85,6 +90,7 @@ class Registrar {
   Retirement& retirement_;
   Evictor& evictor_;
   DeviceRegions& devices_;
+  Pinner& pinner_;
   pindown_stats& stats_;
 };
 

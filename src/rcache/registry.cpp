@@ -5,6 +5,8 @@
 #include <list>
 
 #include "base/error.hpp"
+#include "base/process_status.hpp"
+#include "notify/hooks/moving_calls.hpp"
 #include "notify/process_monitor.hpp"
 #include "rcache/cache.hpp"
 #include "recycle/recycling.hpp"
@@ -38,11 +40,11 @@ void add(pindown_stats& sum, const pindown_stats& one) {
 
 void before_fork() {
   registry.mutex.lock();
-  for (Cache* cache : registry.caches) cache->mutex().lock();
+  for (Cache* cache : registry.caches) cache->before_fork();
 }
 
 void after_fork() {
-  for (Cache* cache : registry.caches) cache->mutex().unlock();
+  for (Cache* cache : registry.caches) cache->after_fork();
   registry.mutex.unlock();
 }
 
@@ -51,12 +53,39 @@ const int fork_handlers = pthread_atfork(before_fork, after_fork, [] {
   registry.retired = {};
   registry.retired_figures = {};
   new (&registry.uncached) UncachedCounts;
+  ReferenceCounts::forget_other_threads();
   after_fork();
 });
 
+// Our own calls turn cancellation off, so a backend that makes such a call is not entered again.
+void yield_idle_pins(Range pages) {
+  const int error = errno;
+  if (const NoCancellation uncancellable; !uncancellable.is_nested())
+    c_boundary([&] { ProcessBudget::get().yield(pages); });
+  errno = error;
+}
+
 }  // namespace
 
+// A fork copies each pinned page, and fails if the pool of huge pages has no room for that. This handler is
+// registered late, so that it runs before those of an allocator or a backend have taken their locks.
+void yield_at_forks() noexcept {
+  static std::atomic<bool> is_registered;
+  if (is_registered || is_registered.exchange(true)) return;
+  pthread_atfork(
+      [] {
+        if (bytes_in_status("HugetlbPages:") != 0) yield_idle_pins(kAllAddresses);
+      },
+      nullptr, nullptr);
+}
+
+void note_end_of_thread(size_t index) noexcept {
+  const std::lock_guard locked(registry.mutex);
+  for (Cache* cache : registry.caches) cache->note_end_of_thread(index);
+}
+
 void register_cache(Cache& cache) {
+  before_pages_move = yield_idle_pins;
   if (fork_handlers != 0) fail_errno(fork_handlers, "pthread_atfork");
   std::list<Cache*> node{&cache};
   const std::lock_guard locked(registry.mutex);
@@ -71,10 +100,6 @@ void retire_cache(Cache& cache) noexcept {
   node.splice(node.end(), registry.caches, at);
   add(registry.retired, cache.stats());
   cache.add_figures(registry.retired_figures);
-}
-
-const char* recycle_freed_blocks() noexcept {
-  return start_recycling([] { c_boundary([] { ProcessBudget::get().unpin_changed(); }); });
 }
 
 UncachedCounts& process_uncached() noexcept { return registry.uncached; }

@@ -1,4 +1,4 @@
-// The process's caches, for fork and for process-wide statistics.
+// The process's caches, for what concerns them all: forks, ending threads and statistics.
 #pragma once
 
 #include "rcache/observer.h"
@@ -11,10 +11,12 @@ class Cache;
 void register_cache(Cache& cache);
 // Its statistics stay in the process's sums.
 void retire_cache(Cache& cache) noexcept;
+// From now, idle pins give way to a fork that they could make fail. The caller has no cache's lock.
+void yield_at_forks() noexcept;
+// The thread has had this index among the ReferenceCounts.
+void note_end_of_thread(size_t index) noexcept;
 pindown_stats process_stats() noexcept;
 pindown_figures process_figures() noexcept;
-// Starts the recycler, if the process may have one. Returns null, or why not.
-const char* recycle_freed_blocks() noexcept;
 UncachedCounts& process_uncached() noexcept;
 
 }  // namespace pindown::detail

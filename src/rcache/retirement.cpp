@@ -1,6 +1,5 @@
 #include "rcache/retirement.hpp"
 
-#include "base/backoff.hpp"
 #include "device/device_memory.hpp"
 
 namespace pindown::detail {
@@ -33,21 +32,35 @@ size_t unpin_everywhere(const Backend& backend, const pindown_listener& listener
 }  // namespace
 
 void Retirement::on_change(Range range) noexcept {
-  stats_.invalidations += retire_overlapping(range, PINDOWN_END_CHANGED, [&](const Region& region) {
-    if (region.state == State::cached) note_end_by_change(region.range(), range);
-    return true;
-  });
+  stats_.invalidations +=
+      retire_overlapping(range, std::nullopt, PINDOWN_END_CHANGED, [&](const Region& region) {
+        if (region.state == State::cached) note_end_by_change(region.range(), range);
+        return true;
+      });
+}
+
+size_t Retirement::retire_one(Region& region, pindown_end_cause cause) noexcept {
+  if (region.state != State::cached) return 0;
+  policy_.remove(region);
+  begin_to_retire(region, cause);
+  return 1;
+}
+
+void Retirement::retire_all() noexcept {
+  retire_overlapping(kAllAddresses, std::nullopt, PINDOWN_END_FLUSHED, [](const Region&) { return true; });
 }
 
 void Retirement::retire(RegionList& regions, pindown_end_cause cause) noexcept {
-  regions.clear_and_dispose([&](Region* region) {
-    region->end_cause = cause;
-    if (DeviceMemory* device = region->device()) device->unlink();
-    lookup_.remove(*region);
-    if (region->state == State::pinning) return region->become(State::pinning_uncached);
-    region->become(State::retired);
-    awaiting_barrier_.push_back(*region);
-  });
+  regions.clear_and_dispose([&](Region* region) { begin_to_retire(*region, cause); });
+}
+
+void Retirement::begin_to_retire(Region& region, pindown_end_cause cause) noexcept {
+  region.end_cause = cause;
+  if (DeviceMemory* device = region.device()) device->unlink();
+  lookup_.remove(region);
+  if (region.state == State::pinning) return region.become(State::pinning_uncached);
+  region.become(State::retired);
+  awaiting_barrier_.push_back(region);
 }
 
 void Retirement::unwatch(const Region& region) noexcept {
@@ -66,7 +79,10 @@ void Retirement::finish_unlocking(CacheLock& lock) noexcept {
     const ReferenceCounts::Usage usage = lookup_.references().usage(*region);
     lookup_.tally().end(*region, usage.hits);
     if (usage.references == 0) return idle.regions.push_back(*region);
-    if (listener_.ended == nullptr || region->inherited) return awaiting_release_.push_back(*region);
+    waiters_.add(*region);
+    // The holder may yet hand out its key, so the listener hears early only if that key is no good.
+    if (listener_.ended == nullptr || region->inherited || !region->is_revoked())
+      return awaiting_release_.push_back(*region);
     ++region->locked_references;
     awaiting_listener_.push_back(*region);
   });
@@ -107,6 +123,7 @@ void Retirement::abandon(Region& region, bool watched, bool pinned) noexcept {
   if (pinned) {
     if (region.end_cause != PINDOWN_END_CHANGED) region.end_cause = PINDOWN_END_NOT_KEPT;
     region.become(State::retired);
+    waiters_.add(region);
     awaiting_release_.push_back(region);
   } else {
     --region.locked_references;
@@ -137,12 +154,13 @@ void Retirement::call_backend_unlocking(CacheLock& lock, Batch& batch) noexcept 
     size_t done = 0;
     for (const Region& region : batch.regions) {
       pins += unpin_everywhere(backend_, listener, region);
-      batch.done.store(++done, std::memory_order_release);  // pairs with the load in await_unlocking
+      batch.done.store(++done, std::memory_order_release);  // pairs with the load in await_batches_unlocking
     }
   }
   batches_.erase(batches_.iterator_to(batch));
   Amount amount;
-  for (const Region& region : batch.regions) {
+  for (Region& region : batch.regions) {
+    waiters_.remove(region);
     if (region.inherited) continue;
     amount += region.charge();
     if (region.has(Region::kOnDevice)) stats_.device_bytes -= region.range().size();
@@ -158,36 +176,25 @@ void Retirement::unpin_unlocking(CacheLock& lock, Batch& batch) noexcept {
   if (batch.regions.empty()) return;
   call_backend_unlocking(lock, batch);
   batch.regions.clear_and_dispose([this](Region* region) { pool_.free(*region); });
-  notify_waiters_unlocking(lock);
+  waiters_.notify_unlocking(lock);
 }
 
 bool Retirement::set_listener(const pindown_listener& listener) noexcept {
-  if (listener_.struct_size != 0) return false;
+  if (has_listener()) return false;
   listener_ = listener;
   return true;
 }
 
-void Retirement::add_waiters_unlocking(CacheLock& lock, DrainWaiters::Waiters& waiters) noexcept {
-  waiters_.add(waiters);
-  notify_waiters_unlocking(lock);
-}
-
-void Retirement::notify_waiters_unlocking(CacheLock& lock) noexcept {
-  waiters_.notify_unlocking(lock, [&](const DrainWaiters::Waiter& waiter) {
-    const auto has_one = [&](const RegionList& regions) {
-      return std::any_of(regions.begin(), regions.end(),
-                         [&](const Region& region) { return waiter.awaits(region); });
-    };
-    return has_one(awaiting_release_) || has_one(awaiting_listener_) ||
-           std::any_of(batches_.begin(), batches_.end(),
-                       [&](const Batch& batch) { return has_one(batch.regions); });
-  });
+void Retirement::add_waiter_unlocking(CacheLock& lock,
+                                      std::unique_ptr<DrainWaiters::Waiter> waiter) noexcept {
+  waiters_.add(std::move(waiter));
+  waiters_.notify_unlocking(lock);
 }
 
 // Batches that begin during the wait do not count, so it is bounded. Nor does one of the calling thread's,
 // which is there if a backend has called another cache.
 template <typename Choose>
-bool Retirement::await_unlocking(CacheLock& lock, Choose choose) noexcept {
+bool Retirement::await_batches_unlocking(CacheLock& lock, Choose choose) noexcept {
   const uint64_t latest = batches_begun_;
   const auto awaited = [&](const Batch& batch) {
     if (batch.number > latest || pthread_equal(batch.thread, pthread_self()) != 0) return false;
@@ -196,44 +203,39 @@ bool Retirement::await_unlocking(CacheLock& lock, Choose choose) noexcept {
     return std::any_of(std::next(batch.regions.begin(), static_cast<ptrdiff_t>(done)), batch.regions.end(),
                        choose);
   };
-  bool waited = false;
-  for (; std::any_of(batches_.begin(), batches_.end(), awaited); waited = true) {
-    const Unlocked unlocked(lock);
-    Backoff::sleep();
-  }
-  return waited;
+  return await_unlocking(lock, [&] { return std::any_of(batches_.begin(), batches_.end(), awaited); });
 }
 
 bool Retirement::await_unpins_unlocking(CacheLock& lock) noexcept {
-  return await_unlocking(lock, [](const Region&) { return true; });
+  return await_batches_unlocking(lock, [](const Region&) { return true; });
 }
 
 void Retirement::flush_unlocking(CacheLock& lock, Range range, std::optional<uint64_t> iova_offset) noexcept {
   const auto flushed = [&](const Region& region) {
     return region.range().overlaps(range) && (!iova_offset || region.iova_offset == *iova_offset);
   };
-  retire_overlapping(range, PINDOWN_END_FLUSHED, flushed);
+  retire_overlapping(range, iova_offset, PINDOWN_END_FLUSHED, flushed);
   finish_unlocking(lock);
-  await_unlocking(lock, flushed);
+  await_batches_unlocking(lock, flushed);
 }
 
 void Retirement::disown_all() noexcept {
-  retire_overlapping(kAllAddresses, PINDOWN_END_FLUSHED, [](const Region&) { return true; });
+  retire_all();
   skip_listener();
   listeners_running_ = 0;
   for (Region& region : awaiting_barrier_) region.inherited = true;
   for (Region& region : awaiting_release_) region.inherited = true;
+  for (Batch& batch : batches_) {
+    for (Region& region : batch.regions) region.inherited = true;
+  }
   new (&batches_) decltype(batches_);  // their threads did not come along
-  new (&waiters_) DrainWaiters;        // they wait for the parent's pins
+  waiters_.forget_waiters();
 }
 
 RegionList Retirement::unpin_all_unlocking(CacheLock& lock) noexcept {
-  while (listeners_running_ != 0) {  // on the thread of another cache that needs room
-    const Unlocked unlocked(lock);
-    Backoff::sleep();
-  }
+  await_unlocking(lock, [&] { return listeners_running_ != 0; });  // for another cache that needs room
   skip_listener();
-  retire_overlapping(kAllAddresses, PINDOWN_END_FLUSHED, [](const Region&) { return true; });
+  retire_all();
   // The module's watches would otherwise last while a forked child has the device open.
   for (Region& region : awaiting_barrier_) {
     unwatch(region);
@@ -243,7 +245,7 @@ RegionList Retirement::unpin_all_unlocking(CacheLock& lock) noexcept {
   all.regions.splice(all.regions.end(), awaiting_barrier_);
   all.regions.splice(all.regions.end(), awaiting_release_);
   if (!all.regions.empty()) call_backend_unlocking(lock, all);
-  notify_waiters_unlocking(lock);
+  waiters_.notify_unlocking(lock);
   return std::move(all.regions);
 }
 

@@ -6,11 +6,11 @@
 #include <optional>
 
 #include "rcache/backend.hpp"
-#include "rcache/cache_budget.hpp"
+#include "rcache/budget/cache_budget.hpp"
+#include "rcache/budget/eviction_policy.hpp"
 #include "rcache/cache_lock.hpp"
 #include "rcache/drain_waiters.hpp"
-#include "rcache/eviction_policy.hpp"
-#include "rcache/lookup.hpp"
+#include "rcache/lookup/lookup.hpp"
 
 namespace pindown::detail {
 
@@ -27,10 +27,10 @@ class Retirement final : private Subscriber {
   // Retires the regions in the range that `choose` accepts, and returns how many of them were cached. One
   // that is being pinned will serve its own caller and nobody else.
   template <typename Choose>
-  size_t retire_overlapping(Range range, pindown_end_cause cause, Choose choose) noexcept;
-  size_t retire_one(const Region& region, pindown_end_cause cause) noexcept {
-    return retire_overlapping(region.range(), cause, [&](const Region& other) { return &other == &region; });
-  }
+  size_t retire_overlapping(Range range, std::optional<uint64_t> iova_offset, pindown_end_cause cause,
+                            Choose choose) noexcept;
+  // Returns 0, and does nothing, unless the region is cached.
+  size_t retire_one(Region& region, pindown_end_cause cause) noexcept;
   // Cached regions that the eviction policy no longer has. It empties the list.
   void retire(RegionList& regions, pindown_end_cause cause) noexcept;
   // Unpins the retired regions that are idle.
@@ -48,8 +48,9 @@ class Retirement final : private Subscriber {
 
   // False if there is one already.
   bool set_listener(const pindown_listener& listener) noexcept;
-  // Each is called back once no ended region that it awaits is pinned, which may be at once.
-  void add_waiters_unlocking(CacheLock& lock, DrainWaiters::Waiters& waiters) noexcept;
+  [[nodiscard]] bool has_listener() const noexcept { return listener_.struct_size != 0; }
+  // It is called back once no ended region that it awaits is pinned, which may be at once.
+  void add_waiter_unlocking(CacheLock& lock, std::unique_ptr<DrainWaiters::Waiter> waiter) noexcept;
 
   // The sum over all unpins so far.
   [[nodiscard]] Amount unpinned() const noexcept { return unpinned_; }
@@ -74,11 +75,12 @@ class Retirement final : private Subscriber {
   void unwatch(const Region& region) noexcept;
   void announce_held_unlocking(CacheLock& lock) noexcept;
   void skip_listener() noexcept;
-  void notify_waiters_unlocking(CacheLock& lock) noexcept;
+  void retire_all() noexcept;
+  void begin_to_retire(Region& region, pindown_end_cause cause) noexcept;
   void call_backend_unlocking(CacheLock& lock, Batch& batch) noexcept;
   void unpin_unlocking(CacheLock& lock, Batch& batch) noexcept;
   template <typename Choose>
-  bool await_unlocking(CacheLock& lock, Choose choose) noexcept;
+  bool await_batches_unlocking(CacheLock& lock, Choose choose) noexcept;
 
   const Backend& backend_;
   RegionPool& pool_;
@@ -99,11 +101,11 @@ class Retirement final : private Subscriber {
 };
 
 template <typename Choose>
-size_t Retirement::retire_overlapping(Range range, pindown_end_cause cause, Choose choose) noexcept {
+size_t Retirement::retire_overlapping(Range range, std::optional<uint64_t> iova_offset,
+                                      pindown_end_cause cause, Choose choose) noexcept {
   RegionList chosen;  // the tree may not change during the walk
   size_t cached = 0;
-  lookup_.tree().for_each_overlap(range, [&](IntervalNode& node) {
-    auto& region = static_cast<Region&>(node);
+  lookup_.index().for_each_overlap(range, iova_offset, [&](Region& region) {
     if (!choose(region)) return;
     if (region.state == Region::State::cached) {
       policy_.remove(region);

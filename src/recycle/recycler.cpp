@@ -1,5 +1,7 @@
 #include "recycle/recycler.hpp"
 
+#include "base/chores.hpp"
+
 #include <linux/futex.h>
 
 #include <mutex>
@@ -218,7 +220,7 @@ void Recycler::watch() noexcept {
     });
     while (release(excess_with(0)) != 0) {
     }
-    if (unpins_are_due_.exchange(false)) unpin_freed_();
+    if (unpins_are_due_.exchange(false)) Chores::hurry();
 
     std::unique_lock locked(lock_);
     const size_t parked = std::exchange(most_parked_, blocks_.parked_bytes());

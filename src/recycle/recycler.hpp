@@ -5,8 +5,8 @@
 #include "base/exit_watch.hpp"
 #include "base/spin_lock.hpp"
 #include "base/thread.hpp"
+#include "config/memory_gauge.hpp"
 #include "recycle/heap_pause.hpp"
-#include "recycle/memory_gauge.hpp"
 #include "recycle/recycled_counts.hpp"
 
 namespace pindown::detail {
@@ -15,8 +15,7 @@ namespace pindown::detail {
 // go past us. One that cannot get the lock at once does.
 class Recycler {
  public:
-  // Our thread calls `unpin_freed` after registered blocks have gone back to glibc. Throws.
-  explicit Recycler(void (*unpin_freed)()) : unpin_freed_(unpin_freed) {}
+  Recycler() = default;  // throws
 
   // These are pindown_recycler's.
   void* allocate(size_t bytes, size_t alignment, bool zeroed) noexcept;
@@ -46,7 +45,6 @@ class Recycler {
   void wake() noexcept;
   void watch() noexcept;
 
-  void (*const unpin_freed_)();
   MemoryGauge gauge_;
   Churn churn_;
   Relaxed<size_t> peak_;  // the most that the process would have had resident without us, or less

@@ -33,13 +33,13 @@ void forget_parents_recycler() {
   if (Recycler* parents = recycler.exchange(nullptr)) parents->close_descriptors();
 }
 
-const char* try_to_start(void (*unpin_freed)()) noexcept try {
+const char* try_to_start() noexcept try {
   if (pindown_preload_attach_1 == nullptr) return "the program was not started by `pindown run`";
   if (const char* objection = pindown_preload_attach_1(&kCalls)) return objection;
   static const int status = pthread_atfork(give_back_before_fork, nullptr, forget_parents_recycler);
   if (status != 0) throw std::bad_alloc();
   const std::lock_guard locked(starting);
-  if (recycler == nullptr) recycler = new Recycler(unpin_freed);
+  if (recycler == nullptr) recycler = new Recycler;
   return nullptr;
 } catch (const std::exception&) {
   return "there is no memory or no thread to spare";
@@ -47,9 +47,7 @@ const char* try_to_start(void (*unpin_freed)()) noexcept try {
 
 }  // namespace
 
-const char* start_recycling(void (*unpin_freed)()) noexcept {
-  return latest_objection = try_to_start(unpin_freed);
-}
+const char* start_recycling() noexcept { return latest_objection = try_to_start(); }
 
 const char* why_not_recycling() noexcept { return latest_objection; }
 

@@ -6,7 +6,7 @@
 namespace pindown::detail {
 
 // Does nothing if it runs already. Returns null, or why it does not. A forked child must call it again.
-const char* start_recycling(void (*unpin_freed)()) noexcept;
+const char* start_recycling() noexcept;
 
 // What that last returned.
 const char* why_not_recycling() noexcept;

@@ -1,5 +1,4 @@
 // The advice of `pindown stat`.
-#include "plugin/job/remedies.hpp"
 #include "tool/findings.hpp"
 
 namespace pindown::tool {
@@ -40,8 +39,7 @@ void advise_on_cost(const ProcessStats& one, Advice& advice) {
         " or the pin limit forces evictions. Raise PINDOWN_MAX_BYTES, PINDOWN_MAX_REGIONS or ulimit -l."));
   }
   for (const auto& [reason, count] : one.uncached_by_reason) {
-    if (matters(count, 0.05))
-      advice.push_back(text_of("Memory could not be kept: ", reason, ". ", job::remedy_for(reason)));
+    if (matters(count, 0.05)) advice.push_back(text_of("Memory could not be kept: ", reason, '.'));
   }
   if (matters(one.invalidations, 0.2)) {
     advice.push_back("Buffers return to the kernel between transfers, and are registered again. " +

@@ -13,4 +13,9 @@ namespace pindown::detail {
 void complete_if_verbs(pindown_backend& backend) noexcept;
 void complete_if_uring(pindown_backend& backend) noexcept;
 
+inline void expand_built_in(pindown_backend& backend) noexcept {
+  complete_if_verbs(backend);
+  complete_if_uring(backend);
+}
+
 }  // namespace pindown::detail

@@ -48,7 +48,8 @@ uint64_t still_pinned(void* context, int wait) { return table_of(context).still_
 
 void pindown::detail::complete_if_uring(pindown_backend& backend) noexcept {
   if (backend.pin != pin_plainly && backend.unpin != unpin_buffer && backend.keys != slot_as_key) return;
-  backend.flags |= PINDOWN_BACKEND_LOCKS_MEMORY | PINDOWN_BACKEND_CHARGES_USER | PINDOWN_BACKEND_OWN_REGIONS;
+  backend.flags |= PINDOWN_BACKEND_LOCKS_MEMORY | PINDOWN_BACKEND_CHARGES_USER | PINDOWN_BACKEND_OWN_REGIONS |
+                   PINDOWN_BACKEND_LONG_TERM_PINS;
   if (backend.max_length == 0) backend.max_length = BufferTable::kLargestBuffer;
   if (backend.pin == pin_plainly && backend.pin_region == nullptr) backend.pin_region = pin_buffer;
   if (backend.unpin != unpin_buffer) return;

@@ -39,7 +39,8 @@ void keys(void* /*pd*/, void* handle, uint32_t* lkey, uint32_t* rkey) {
 }  // namespace
 
 void pindown::detail::complete_if_verbs(pindown_backend& backend) noexcept {
-  if (backend.pin == pin || backend.unpin == unpin) backend.flags |= PINDOWN_BACKEND_LOCKS_MEMORY;
+  if (backend.pin == pin || backend.unpin == unpin)
+    backend.flags |= PINDOWN_BACKEND_LOCKS_MEMORY | PINDOWN_BACKEND_LONG_TERM_PINS;
   if (backend.pin == pin && backend.pin_region == nullptr) {
     backend.pin_region = pin_region;
     backend.flags |= PINDOWN_BACKEND_TAKES_DMABUF;
@@ -79,7 +80,10 @@ const char* pindown_verbs_why_not_keep(void* /*context*/) {
     void* const impossible = reinterpret_cast<void*>(UINTPTR_MAX / 2 + 1);
     hides_pages = verbs != nullptr && verbs->dontfork_range(impossible, page_size()) != 0 ? 1 : 0;
   }
-  return hides_pages != 0 ? "ibv_fork_init is in force (Linux 5.13 and later do not need it)" : nullptr;
+  return hides_pages != 0
+             ? "ibv_fork_init is in force (Linux 5.13 and later do not need it, so unset RDMAV_FORK_SAFE "
+               "and IBV_FORK_SAFE)"
+             : nullptr;
 }
 
 int pindown_verbs_backend(ibv_pd* pd, pindown_backend* backend) {

@@ -177,5 +177,29 @@ TEST_F(Backends, FlushWaitsForItsOwnRegionsAndNoOthers) {
   EXPECT_EQ(mock.live(), 0U);
 }
 
+TEST_F(Backends, SizeThatEndsInsideAFieldIsRefused) {
+  pindown_backend backend = plain_backend(nullptr, nullptr, nullptr);
+  backend.struct_size = offsetof(pindown_backend, keys) + 4;
+  pindown_cache* cache = nullptr;
+  EXPECT_TRUE(refused(pindown_cache_create(&backend, nullptr, &cache), EINVAL, "struct_size"));
+}
+
+TEST_F(Backends, WrapperInheritsABuiltInOnesFlagsAndTexts) {
+  Uring uring;
+  static pindown_backend inner;
+  inner = uring.backend();
+  ASSERT_EQ(pindown_backend_expand(&inner), 0);
+  EXPECT_NE(inner.flags & PINDOWN_BACKEND_LONG_TERM_PINS, 0U);
+  pindown_backend wrapper = inner;
+  wrapper.pin = nullptr;
+  wrapper.pin_region = [](void* context, const pindown_pin_request* request, void** handle,
+                          const char** text) { return inner.pin_region(context, request, handle, text); };
+  wrapper.unpin = [](void* context, void* handle) { inner.unpin(context, handle); };
+  Cache cache(wrapper);
+  const Pages constant(1, PROT_READ);
+  pindown_region* region = nullptr;
+  EXPECT_TRUE(refused(pindown_acquire(cache.get(), constant.at(), 1, 0, &region), EFAULT, "writable"));
+}
+
 }  // namespace
 }  // namespace pindown::test

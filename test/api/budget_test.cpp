@@ -44,7 +44,7 @@ TEST_F(Budget, SoftOneRegistersWithoutKeeping) {
   Cache soft(mock.backend(), {.flags = PINDOWN_SOFT_BUDGET, .max_bytes = 2 * kPage});
   hits(soft, pages.all());
   EXPECT_EQ(mock.live(), 0U);
-  EXPECT_STREQ(soft.stats().uncached_reason, "it did not fit in the budget");
+  EXPECT_TRUE(std::string_view(soft.stats().uncached_reason).starts_with("it did not fit in the budget"));
 }
 
 TEST_F(Budget, IdleRegionBehindManyHeldOnesIsFound) {
@@ -149,8 +149,8 @@ TEST(PinLimit, HoldsInsideAUserNamespace) {
     const Pages pages(2 * kLimit / kPage);
     pindown_region* region = nullptr;
     const int status = pindown_acquire(cache.get(), pages.at(), pages.all().size(), 0, &region);
-    EXPECT_TRUE(refused(status, ENOMEM, "RLIMIT_MEMLOCK is 4194304"));
-    EXPECT_TRUE(refused(status, ENOMEM, "all of the user's processes"));
+    EXPECT_TRUE(refused(status, E2BIG, "RLIMIT_MEMLOCK is 4194304"));
+    EXPECT_TRUE(refused(status, E2BIG, "all of the user's processes"));
   });
   if (said.starts_with("unshare")) GTEST_SKIP() << said;
 }

@@ -114,7 +114,7 @@ struct SlowListener : Listener {
 
 TEST_F(Calls, CacheMayEndOrForkWhileAnotherCachesThreadIsInItsListener) {
   pindown_backend backend = mock.backend();
-  backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE;
+  backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;
   SlowListener slow;
   std::optional<Cache> ending(backend);
   Cache needy(backend);
@@ -335,6 +335,23 @@ TEST_F(Slots, BadInputIsRefused) {
   EXPECT_TRUE(refused(pindown_space_drain_slot(space.get(), kGuest, nullptr, nullptr), EINVAL, "NULL"));
   EXPECT_TRUE(refused(pindown_space_drain_slot(space.get(), 0, count, &drained), ENOENT, "no slot begins"));
   EXPECT_EQ(drained, 0);
+}
+
+TEST_F(WithMock, ListenerHearsOfAMergeOnlyWhenNoKeyCanBeHandedOut) {
+  struct : Listener {
+    void ended(const pindown_region* /*region*/, pindown_end_cause cause) noexcept override {
+      causes.push_back(cause);
+    }
+    std::vector<pindown_end_cause> causes;
+  } heard;
+  const Pages pages(4);
+  Cache own(mock.backend());
+  own.listen(heard);
+  Registration held = own.acquire(pages.span(1), kWrite);
+  hits(own, pages.all());
+  EXPECT_TRUE(heard.causes.empty());
+  held.reset();
+  EXPECT_EQ(heard.causes, std::vector{PINDOWN_END_MERGED});
 }
 
 }  // namespace

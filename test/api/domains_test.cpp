@@ -53,7 +53,7 @@ TEST_F(Domains, BudgetCountsEachPin) {
   const Registration held = small.acquire(pages.span(0, 2), kWrite);
   EXPECT_EQ(status_of_key(small, held, 1), 0);
   EXPECT_EQ(live(), std::tuple(1, 1, 0));
-  EXPECT_TRUE(refused(status_of_key(small, held, 2), ENOMEM, "PINDOWN_MAX_BYTES"));
+  EXPECT_TRUE(refused(status_of_key(small, held, 2), E2BIG, "PINDOWN_MAX_BYTES"));
 }
 
 TEST_F(Domains, FullDomainEvictsAndABrokenOneLeaksNothing) {
@@ -85,17 +85,23 @@ TEST_F(Domains, EndedRegionShowsTheKeysThatItHasAndGetsNoMore) {
   EXPECT_TRUE(refused(pindown_region_key(nullptr, region, 2, &read), ENOENT, "no key"));
 }
 
-TEST_F(Domains, ThreadsThatAskAtOnceGetOneKey) {
+TEST_F(Domains, RegionThatWasMergedAwayStillGetsItsKeys) {
+  const Registration held = cache.acquire(pages.span(1), kWrite);
+  hits(cache, pages.span(0, 4));
+  EXPECT_FALSE(held.valid());
+  EXPECT_EQ(mocks[1].behind(held.key(1).handle).address, pages.at(1));
+}
+
+TEST_F(Domains, ThreadsThatAskAtOnceShareOnePin) {
   const Registration held = cache.acquire(pages.span(0), kWrite);
-  std::atomic<int> inside = 0;
   mocks[1].on_pin = [&](const MockBackend::Pin&) {
-    return ++inside, eventually([&] { return inside == 2; }) ? 0 : -EIO;
+    return std::this_thread::sleep_for(std::chrono::milliseconds(50)), 0;
   };
   void* other = nullptr;
   std::jthread thread([&] { other = held.key(1).handle; });
   void* own = held.key(1).handle;
   thread.join();
-  EXPECT_EQ(std::tuple(own, mocks[1].live(), cache.stats().bytes), std::tuple(other, 1, 2 * kPage));
+  EXPECT_EQ(std::tuple(own, mocks[1].pins(), cache.stats().bytes), std::tuple(other, 1, 2 * kPage));
 }
 
 TEST_F(Domains, BadInputIsRefused) {

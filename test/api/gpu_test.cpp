@@ -13,7 +13,7 @@ class Gpu : public testing::TestWithParam<pindown_memory_kind> {
  protected:
   pindown_backend taking_dmabufs() {
     pindown_backend backend = mock.backend();
-    backend.flags = PINDOWN_BACKEND_TAKES_DMABUF;
+    backend.flags |= PINDOWN_BACKEND_TAKES_DMABUF;
     backend.pin_region = [](void* self, const pindown_pin_request* request, void** handle, const char**) {
       requests.push_back(*request);
       if (request->dmabuf_fd >= 0 && refuses_dmabufs) return -EOPNOTSUPP;

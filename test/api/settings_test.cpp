@@ -37,7 +37,7 @@ TEST_F(Environment, GivesASoftBudgetAndAThreadToABackendThatAllowsOne) {
     EXPECT_TRUE(soft.acquire(pages.all(), kWrite));
     const Cache threadless(backend);
     EXPECT_EQ(threads_of(getpid()).size(), threads);
-    backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE;
+    backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;
     Cache threaded(backend);
     hits(threaded, pages.all());
     pages.discard(0);

@@ -75,8 +75,7 @@ TEST_P(TwoCaches, RequestThatCanNeverFitEvictsFromNeither) {
     fill(first, one, pages.all().first(2 * kMiB));
     fill(second, other, pages.all().first(2 * kMiB));
     pindown_region* region = nullptr;
-    EXPECT_TRUE(
-        refused(pindown_acquire(second.get(), pages.at(), 9 * kMiB, 0, &region), ENOMEM, "never fit"));
+    EXPECT_TRUE(refused(pindown_acquire(second.get(), pages.at(), 9 * kMiB, 0, &region), E2BIG, "never fit"));
     EXPECT_EQ(first.stats().regions + second.stats().regions, 4U);
   });
 }
@@ -106,7 +105,7 @@ class SharedBudget : public testing::Test {
   }
   static pindown_backend pooled(MockBackend& mock) {
     pindown_backend backend = mock.backend();
-    backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE;
+    backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;
     return backend;
   }
   // Returns how many were hits.

@@ -2,8 +2,8 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "config/settings.hpp"
 #include "notify/maps/mapping.hpp"
-#include "rcache/settings.hpp"
 
 using namespace pindown::detail;
 

@@ -217,7 +217,7 @@ TEST(GivingBack, IdleBlockIsUnmappedAndUnpinned) {
   in_child([] {
     MockBackend mock;
     pindown_backend backend = mock.backend();
-    backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE;
+    backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;
     Cache cache(backend, {.max_bytes = PINDOWN_UNLIMITED});
     const size_t resident = resident_bytes();
     register_and_free(cache, filled(kBlock));

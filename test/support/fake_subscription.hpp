@@ -19,6 +19,7 @@ class FakeSubscription final : public Subscription {
   [[nodiscard]] pindown_monitor_kind kind() const noexcept override { return PINDOWN_MONITOR_HYBRID; }
   [[nodiscard]] bool probes_everywhere() const noexcept override { return probes; }
   [[nodiscard]] bool probes_within(Range range) const noexcept override { return range.overlaps(shared); }
+  [[nodiscard]] bool knows_of(Range /*pages*/) const noexcept override { return true; }
   [[nodiscard]] const Refusal* watch(Range range, Cookie cookie, Sharing /*sharing*/) noexcept override {
     if (refusal == nullptr) watches[cookie] = range;
     return refusal;

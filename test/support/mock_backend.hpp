@@ -26,6 +26,7 @@ class MockBackend {
     pindown_backend backend{};
     backend.struct_size = sizeof(backend);
     backend.context = this;
+    backend.flags = PINDOWN_BACKEND_LONG_TERM_PINS;
     backend.pin = [](void* self, void* addr, size_t length, uint64_t iova, unsigned access, void** handle) {
       return static_cast<MockBackend*>(self)->pin({static_cast<char*>(addr), length, iova, access}, *handle);
     };

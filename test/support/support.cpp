@@ -67,6 +67,7 @@ pindown_backend plain_backend(void* context, decltype(pindown_backend::pin) pin,
   backend.context = context;
   backend.pin = pin;
   backend.unpin = unpin;
+  backend.flags = PINDOWN_BACKEND_LONG_TERM_PINS;
   return backend;
 }
 

@@ -36,6 +36,11 @@ class WithParts : public testing::Test {
     lookup.extend_own_counters();
     return region;
   }
+  Region* hit_with_lock(const Transfer& wanted) {
+    Region* region = lookup.find({wanted});
+    if (region != nullptr) lookup.hit_with_lock(*region, wanted);
+    return region;
+  }
   void release(Region& region) {
     --region.locked_references;
     evictor.after_release_unlocking(lock, region);
@@ -69,12 +74,14 @@ class WithParts : public testing::Test {
   CacheBudget budget{settings, backend.callbacks()};
   RegionPool pool{arena, kExpectedRegions};
   const std::unique_ptr<pindown_inline_cache> shared = std::make_unique<pindown_inline_cache>();
-  Lookup lookup{*shared, arena, pool, kExpectedRegions};
+  Lookup lookup{*shared, pool, kExpectedRegions};
   EvictionPolicy policy{lookup.references()};
   Retirement retirement{backend, pool, lookup, policy, budget, stats};
   Evictor evictor{mutex, backend, lookup, policy, budget, retirement, stats};
   DeviceRegions devices{settings.max_device_bytes, lookup, retirement, evictor, stats};
-  Registrar registrar{backend, false, pool, lookup, policy, budget, retirement, evictor, devices, stats};
+  Pinner pinner{mutex, budget, retirement, evictor, devices, stats};
+  Registrar registrar{backend,    false,   pool,    lookup, policy, budget,
+                      retirement, evictor, devices, pinner, stats};
 };
 
 }  // namespace pindown::detail

@@ -51,7 +51,7 @@ class Manual(Case):
 
     def test_architecture_names_each_class_and_each_has_one_file(self):
         page = (ROOT / "docs/architecture.md").read_text()
-        for layer in ("rcache", "recycle", "notify", "transport", "watch"):
+        for layer in ("rcache", "recycle", "notify", "transport", "api"):
             for header in (ROOT / "src" / layer).rglob("*.hpp"):
                 for name in re.findall(r"^class (\w+)[^;]*?{", header.read_text(), re.M):
                     self.assertRegex(page, rf"`{name}\b")

@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "config/system_limits.hpp"
-#include "rcache/cache_budget.hpp"
+#include "rcache/budget/cache_budget.hpp"
 #include "support/support.hpp"
 
 namespace pindown::detail {
@@ -29,6 +29,7 @@ struct Donor final : ProcessBudget::Member {
     return {given, 0};
   }
   void shrink_to_share() noexcept override {}
+  void yield(Range /*pages*/) noexcept override {}
   uint64_t bytes_out_of_reach() noexcept override { return idle; }
 
   uint64_t idle = 10;

@@ -52,7 +52,7 @@ TEST_F(LookupPart, RegionsBeyondThoseExpectedAreFoundUnderTheLock) {
   for (size_t i = 0; i < count; ++i) idle(pages(2 * i));
   EXPECT_TRUE(hits(pages(0)));
   EXPECT_FALSE(hits(pages(2 * count - 2)));
-  const Region* last = lookup.hit_with_lock(transfer(pages(2 * count - 2)));
+  const Region* last = hit_with_lock(transfer(pages(2 * count - 2)));
   ASSERT_NE(last, nullptr);
   EXPECT_EQ(mock.behind(last->entry->handle()).address, pages(2 * count - 2).pointer());
   EXPECT_TRUE(lookup.consistent());
@@ -91,7 +91,7 @@ TEST_F(RegistrarPart, FailedPinLeavesNothingBehind) {
   EXPECT_THROW(miss(pages(0)), Error);
   EXPECT_EQ(budget.used(), Amount{});
   EXPECT_TRUE(changes.watches.empty());
-  EXPECT_EQ(lookup.tree().first_overlap(kAllAddresses), nullptr);
+  EXPECT_FALSE(lookup.index().has_overlap(kAllAddresses, std::nullopt));
 }
 
 using RetirementPart = WithParts;
@@ -114,25 +114,25 @@ TEST_F(RetirementPart, UnpinsOnceAfterTheLastReference) {
 // barrier's system call raises a signal, and the handler makes the count.
 TEST_F(RetirementPart, SeesAReferenceThatOnlyTheBarrierMakesVisible) {
   Region& region = idle(pages(0));
-  static pindown_inline_count* late_count = nullptr;
-  std::latch enrolled(1);
-  std::latch done(1);
-  const std::jthread other([&] {
-    ReferenceCounts::enrol_thread();
-    lookup.extend_own_counters();
-    late_count = &own_count(*region.entry);
-    enrolled.count_down();
-    done.wait();
-  });
-  enrolled.wait();
   test::in_child([&] {
-    ASSERT_NE(std::signal(SIGSYS, [](int) { pindown_inline_add_one(&late_count->acquired); }), SIG_ERR);
+    static pindown_inline_count* late_count = nullptr;
+    std::latch enrolled(1);
+    std::latch done(1);
+    const std::jthread other([&] {
+      ReferenceCounts::enrol_thread();
+      lookup.extend_own_counters();
+      late_count = &own_count(*region.entry);
+      enrolled.count_down();
+      done.wait();
+    });
+    enrolled.wait();
+    EXPECT_NE(std::signal(SIGSYS, [](int) { pindown_inline_add_one(&late_count->acquired); }), SIG_ERR);
     test::filter_system_call("membarrier", SCMP_ACT_TRAP);
     retirement.flush_unlocking(lock, pages(0), std::nullopt);
     EXPECT_EQ(region.state, State::retired);
     EXPECT_EQ(mock.live(), 1U) << "it was unpinned under a hit";
+    done.count_down();
   });
-  done.count_down();
 }
 
 TEST_F(RetirementPart, NeedsNoBarrierOnceTheOtherThreadsHaveExited) {
@@ -215,7 +215,7 @@ TEST_F(EvictorPart, EvictsJustEnoughOrNothing) {
   EXPECT_EQ(stats.evictions, 2U);
 
   size_t held = 0;
-  for (size_t i = 0; held < 3; ++i) held += lookup.hit_with_lock(transfer(pages(2 * i))) != nullptr ? 1 : 0;
+  for (size_t i = 0; held < 3; ++i) held += hit_with_lock(transfer(pages(2 * i))) != nullptr ? 1 : 0;
   EXPECT_EQ(evictor.make_room_unlocking(lock, {6 * kPage, 1}), Evictor::Room::over_hard_limit);
   EXPECT_EQ(stats.evictions, 2U);
   EXPECT_EQ(policy.idle().regions, 3U);
@@ -243,8 +243,8 @@ TEST_F(SoftEvictorPart, ReleaseOverTheLimitEndsTheRegionOnce) {
 
 TEST(RegionStates, EveryStateIsReachedAndLeadsBackToThePool) {
   using enum Region::State;
-  for (const auto& path : {std::vector{free, pinning, cached, retired, unpinning, free},
-                           {free, pinning, pinning_uncached, retired, unpinning, free},
+  for (const auto& path : {std::vector{free, pinning_uncached, pinning, cached, retired, unpinning, free},
+                           {pinning, pinning_uncached, retired, unpinning, free},
                            {free, pinning_uncached, free}}) {
     EXPECT_EQ(std::ranges::adjacent_find(path, std::not_fn(Region::may_follow)), path.end());
   }

@@ -1,14 +1,15 @@
-// Seeded random work from several threads on one stretch of memory, through caches that share a budget.
+// Seeded random work from several threads on one stretch of memory, through caches that share a budget. They
+// often ask for one buffer at once, and the budget changes beneath them.
 // MODEL_OPERATIONS lengthens the run.
 
 #include <cstring>
 #include <iostream>
 #include <random>
+#include <shared_mutex>
 #include <thread>
 
-#include "config/system_limits.hpp"
-#include "rcache/handles.hpp"
-#include "support/support.hpp"
+#include "api/handles.hpp"
+#include "support/soft_pin_limit.hpp"
 
 namespace pindown::test {
 namespace {
@@ -25,6 +26,8 @@ class Oracle {
   virtual pindown_backend backend() = 0;
   virtual void before_change(std::span<char> /*pages*/) {}
   virtual bool fresh(const Registration& held, std::span<char> pages) = 0;
+  // A lower limit could then refuse what is held.
+  [[nodiscard]] virtual bool pins() const { return false; }
   // The statistics then count those bytes, which an automatic budget leaves out.
   [[nodiscard]] virtual bool unpins_can_be_late() const { return false; }
 };
@@ -37,6 +40,7 @@ class DataOracle final : public Oracle {
     for (size_t at = 0; at < pages.size(); at += kPage) std::memcpy(&pages[at], &stamp, sizeof(stamp));
     return channel_->transmit(held.sge()) == std::string_view(pages.data(), pages.size());
   }
+  [[nodiscard]] bool pins() const override { return true; }
   [[nodiscard]] bool unpins_can_be_late() const override { return kernel_is_before("6.13"); }
 
  private:
@@ -85,13 +89,10 @@ class Simulation {
  public:
   Simulation(Oracle& oracle, pindown_monitor_kind monitor, size_t budget_pages)
       : oracle_(oracle), budget_pages_(budget_pages), raw_calls_(monitor != PINDOWN_MONITOR_HOOKS) {
-    // So many ranks that this one's automatic budget is small.
-    const uint64_t memory = std::min(detail::physical_memory(), detail::cgroup_memory_limit());
-    const uint64_t ranks = memory / 2 / (budget_pages * kPage);
-    const Options options{monitor, 0, PINDOWN_AUTO, PINDOWN_UNLIMITED, ranks};
+    const Options options{monitor, 0, PINDOWN_AUTO, PINDOWN_UNLIMITED};
     for (size_t i = 0; i < kCaches; ++i) {
       pindown_backend backend = oracle.backend();
-      if (i > 0) backend.flags = PINDOWN_BACKEND_UNPINS_ANYWHERE;
+      if (i > 0) backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;
       caches_.emplace_back(backend, options);
     }
   }
@@ -133,10 +134,11 @@ class Simulation {
 
   // As a correct program does, a thread has the pages that it works on to itself. Regions reach further.
   void step(std::mt19937_64& random) {
+    if (random() % 8 == 0) return share_a_buffer(random);
     const size_t count = 1 + random() % 12;
     const size_t first = random() % (kPages - count + 1);
     const std::span pages(base_ + first * kPage, count * kPage);
-    std::array<std::unique_lock<std::mutex>, 3> locks;
+    std::array<std::unique_lock<std::shared_mutex>, 3> locks;
     for (size_t chunk = first / kChunk; chunk <= (first + count - 1) / kChunk; ++chunk) {
       locks.at(chunk - first / kChunk) = std::unique_lock(chunks_.at(chunk));
     }
@@ -151,6 +153,9 @@ class Simulation {
       cache.flush(pages);
     } else if (choice >= 400) {
       pindown_evict(cache.get());
+    } else if (choice >= 300) {
+      if (!oracle_.pins()) limit_.set((budget_pages_ - random() % (budget_pages_ / 2)) * kPage);
+      cache.progress();
     } else if (choice >= 4) {
       expect(detail::unwrap(cache.get())->consistent(), "an invariant is broken");
     } else {
@@ -159,6 +164,18 @@ class Simulation {
         expect(cache.stats().regions == 0, "a child inherited a region");
       });
     }
+  }
+
+  void share_a_buffer(std::mt19937_64& random) {
+    const std::span pages(base_, kChunk * kPage);
+    if (random() % 4 == 0) {
+      const std::unique_lock alone(chunks_[0]);
+      return change(pages, random() % 6);
+    }
+    const std::shared_lock together(chunks_[0]);
+    const Registration held = caches_[1].acquire(pages, kWrite);
+    const std::lock_guard judging(judging_);
+    expect(oracle_.fresh(held, pages), "a stale registration was shared");
   }
 
   // A parked hold is released by whichever thread next parks one there.
@@ -195,11 +212,13 @@ class Simulation {
   Oracle& oracle_;
   const size_t budget_pages_;
   const bool raw_calls_;
+  const SoftPinLimit limit_{budget_pages_ * kPage};
+  std::mutex judging_;
   // Far below other mappings, so that none moves into a hole.
   char* base_ = static_cast<char*>(
       mmap(reinterpret_cast<void*>(0x4000'0000), kPages* kPage, kReadWrite, kAnonymous, -1, 0));
   std::vector<Cache> caches_;
-  std::array<std::mutex, kPages / kChunk> chunks_;
+  std::array<std::shared_mutex, kPages / kChunk> chunks_;
   std::array<Registration, kPages / kChunk> parked_;
   std::atomic<bool> failed_ = false;
 };
@@ -209,7 +228,7 @@ class Model : public testing::TestWithParam<pindown_monitor_kind> {
   void SetUp() override {
     if (const char* reason = why_not(GetParam())) GTEST_SKIP() << reason;
   }
-  static void simulate(Oracle& oracle, size_t operations, size_t budget_pages = 4 * kPages) {
+  static void simulate(Oracle& oracle, size_t operations, size_t budget_pages = 3 * kPages) {
     if (const char* wanted = std::getenv("MODEL_OPERATIONS")) {
       operations = std::stoull(wanted);
       alarm(0);

@@ -1,7 +1,7 @@
 // Settings as people type them, and the kernel's files.
 #include "base/error.hpp"
+#include "config/settings.hpp"
 #include "notify/maps/mapping.hpp"
-#include "rcache/settings.hpp"
 #include "support/support.hpp"
 
 namespace pindown::detail {

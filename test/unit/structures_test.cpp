@@ -6,7 +6,7 @@
 #include "notify/changed_ranges.hpp"
 #include "notify/inbox.hpp"
 #include "notify/range_set.hpp"
-#include "rcache/page_table.hpp"
+#include "rcache/lookup/page_table.hpp"
 #include "rcache/region_pool.hpp"
 #include "support/support.hpp"
 

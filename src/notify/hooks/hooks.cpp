@@ -2,6 +2,7 @@
 
 #include "base/blocked_signals.hpp"
 #include "base/error.hpp"
+#include "notify/hooks/moving_calls.hpp"
 
 [[gnu::used]] std::atomic<pindown::detail::HookStack*> pindown_hook_stacks;
 
@@ -19,7 +20,7 @@ constexpr uintptr_t kProofAddress = 1;
 
 // Above the stack lies the room for the registers, and above that its head.
 HookStack* new_stack() noexcept {
-  constexpr size_t kBytes = size_t{64} << 10;
+  constexpr size_t kBytes = size_t{256} << 10;  // a backend's unpin may run on it
   constexpr size_t kHeadBytes = 64;
   auto* pages = static_cast<char*>(map_pages(kBytes));
   return pages != nullptr ? reinterpret_cast<HookStack*>(pages + kBytes - kHeadBytes) : nullptr;
@@ -77,6 +78,7 @@ Hooks::Hooks(Dispatcher& dispatcher, Backstop& backstop, Doubt& doubt)
     const BlockedSignals blocked;
     current = this;
     for (const long number : kObservedNumbers) __atomic_store_n(&table[number], true, __ATOMIC_SEQ_CST);
+    for (const long number : kMovingNumbers) __atomic_store_n(&table[number], true, __ATOMIC_SEQ_CST);
     code_.survey();
     rings_.survey();
     learn_private_memory(dispatcher);
@@ -112,6 +114,8 @@ static bool observe(SystemCall* call, HookStack* stack) noexcept;
 #endif
   if (stack->next == nullptr) stack->next = new_stack();
   if (call->number == SYS_munmap && call->arguments[0] == kProofAddress) saw_proof = true;
+  if (const Range pages = pages_to_move(*call); !pages.empty() && before_pages_move != nullptr)
+    before_pages_move.load()(pages);
   const HookedCalls::Result result = current.load()->observe(*call);
   if (result) call->set_result(*result);
   return result.has_value();

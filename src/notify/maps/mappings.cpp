@@ -163,6 +163,17 @@ std::optional<Mapping> Mappings::covering_in_full(Range likely) noexcept {
   return complete ? found : told_from_devices(search_list(likely.begin));
 }
 
+Range Mappings::first_unwritable(Range pages) noexcept {
+  while (!pages.empty()) {
+    const std::optional<Mapping> mapping = covering(pages);
+    if (!mapping || (mapping->protection ? (*mapping->protection & PROT_WRITE) == 0
+                                         : !is_accessible(*mapping, pages.begin)))
+      return pages_of(pages.begin, 1);
+    pages.begin = mapping->range.end;
+  }
+  return {};
+}
+
 Range Mappings::segment_at(uintptr_t address) noexcept {
   const Mapping first = covering_in_full(pages_of(address, 1)).value_or(Mapping());
   shmid_ds segment{};

@@ -17,6 +17,8 @@ class Mappings {
   std::optional<Mapping> covering_in_full(Range likely) noexcept;
   // Empty unless the mapping is private and has no file. Only those does the kernel join to one another.
   Range anonymous_mapping(Range likely) noexcept;
+  // The lowest of the pages that cannot be written, or an empty range.
+  Range first_unwritable(Range pages) noexcept;
   // What shmdt would detach, or more.
   Range segment_at(uintptr_t address) noexcept;
 

@@ -9,6 +9,7 @@ namespace {
 constexpr uint64_t kPresent = uint64_t{1} << 63;
 constexpr uint64_t kSwapped = uint64_t{1} << 62;
 constexpr uint64_t kOfAFile = uint64_t{1} << 61;
+constexpr uint64_t kExclusive = uint64_t{1} << 56;
 
 bool is_written(uint64_t entry) { return (entry & (kPresent | kSwapped)) != 0 && (entry & kOfAFile) == 0; }
 
@@ -54,6 +55,12 @@ bool PageMap::all_present(Range pages) const noexcept {
     kernel_has_scans = false;
   }
   return find(pages, [](uint64_t entry) { return (entry & kPresent) == 0; }) == pages.end;
+}
+
+bool PageMap::none_shared(Range pages) const noexcept {
+  return find(pages, [](uint64_t entry) {
+           return (entry & kPresent) != 0 && (entry & (kOfAFile | kExclusive)) != kExclusive;
+         }) == pages.end;
 }
 
 Range PageMap::first_written(Range pages) const noexcept {

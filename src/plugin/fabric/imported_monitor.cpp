@@ -28,9 +28,10 @@ ImportedMonitor::ImportedMonitor(Importer importer)
 // libfabric is told of freed memory even if the program makes no call, as its own monitors would tell it.
 void ImportedMonitor::begin() noexcept {
   job::note_way(importer_.name, "import");
-  job::start_chore(this, [this] {
-    const std::lock_guard locked(mutex_);
-    if (!watches_.empty()) catch_up({});
+  job::start_chore(this, [](void* owner) {
+    auto& self = *static_cast<ImportedMonitor*>(owner);
+    const std::lock_guard locked(self.mutex_);
+    if (!self.watches_.empty()) self.catch_up({});
   });
 }
 

@@ -1,17 +1,13 @@
-// Work that must go on while the program computes, such as unpinning what it has freed. One thread does all
-// of it, twice a second, and keeps the statistics up to date for as long as there is any. A forked child has
-// none of its parent's.
+// The plugins' work on the library's thread. The statistics are kept up to date for as long as there is any.
 #pragma once
-
-#include <functional>
 
 #include "plugin/entries.h"
 
 namespace pindown::job {
 
-// With no memory or no thread to spare, the work is not done.
-PINDOWN_EXPORT void start_chore(const void* owner, std::function<void()> work) noexcept;
+// The work runs twice a second, and may be null.
+PINDOWN_EXPORT void start_chore(void* owner, void (*work)(void* owner)) noexcept;
 // It waits for the work, if that is running.
-PINDOWN_EXPORT void end_chore(const void* owner) noexcept;
+PINDOWN_EXPORT void end_chore(void* owner) noexcept;
 
 }  // namespace pindown::job

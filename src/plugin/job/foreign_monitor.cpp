@@ -1,7 +1,5 @@
 #include "plugin/job/foreign_monitor.hpp"
 
-#include <cstring>
-
 #include "plugin/job/profile.hpp"
 #include "plugin/job/record.hpp"
 
@@ -42,12 +40,11 @@ size_t ForeignMonitor::get(std::span<pindown_notification> changes) noexcept {
 }
 
 const char* ForeignMonitor::watch(detail::Range bytes, const void* cookie) noexcept {
-  const int status = pindown_monitor_watch_shared(monitor_, bytes.pointer(), bytes.size(),
-                                                  reinterpret_cast<uintptr_t>(cookie));
-  if (status == 1) note_shared(detail::pages_of(bytes.begin, bytes.size()));
-  if (status >= 0) return nullptr;
-  const char* after_the_address = std::strstr(pindown_last_error(), ": ");
-  return after_the_address != nullptr ? after_the_address + 2 : pindown_last_error();
+  const char* reason = nullptr;
+  if (pindown_private_watch_1(monitor_, bytes.pointer(), bytes.size(), reinterpret_cast<uintptr_t>(cookie),
+                              &reason) == 1)
+    note_shared(detail::pages_of(bytes.begin, bytes.size()));
+  return reason;
 }
 
 void ForeignMonitor::unwatch(const void* cookie) noexcept {

@@ -7,7 +7,6 @@
 #include "base/printable.hpp"
 #include "base/verbs_library.hpp"
 #include "plugin/fork_safety.h"
-#include "plugin/job/chores.hpp"
 #include "plugin/job/foreign_monitor.hpp"
 #include "plugin/job/place.hpp"
 
@@ -54,19 +53,10 @@ pindown_cache* create_cache(const pindown_backend& backend, pindown_options opti
     if (limits.regions != 0 && limits.regions < resolved.max_regions) options.max_regions = limits.regions;
   }
   pindown_cache* cache = nullptr;
-  if (pindown_cache_create(&backend, &options, &cache) == 0) {
-    if ((backend.flags & PINDOWN_BACKEND_UNPINS_ANYWHERE) != 0)
-      start_chore(cache, [cache] { pindown_progress(cache); });
-    return cache;
-  }
+  if (pindown_cache_create(&backend, &options, &cache) == 0) return cache;
   static std::atomic<bool> said;
   if (!said.exchange(true)) detail::warn("not caching: ", pindown_last_error());
   return nullptr;
-}
-
-void destroy_cache(pindown_cache* cache) noexcept {
-  start_chore(cache, [] {});
-  pindown_cache_destroy(cache);
 }
 
 }  // namespace pindown::job

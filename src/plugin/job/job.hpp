@@ -22,11 +22,9 @@ struct SiteLimits {
 };
 
 // A cache with this rank's share of the node's budget, or the site's limits where they are lower. It never
-// fails a registration for their sake. If the backend allows it, freed memory is unpinned with no further
-// call. Null if it cannot be made, after saying why.
+// fails a registration for their sake. Null if it cannot be made, after saying why.
 PINDOWN_EXPORT pindown_cache* create_cache(const pindown_backend& backend, pindown_options options = {},
                                            SiteLimits limits = {}) noexcept;
-PINDOWN_EXPORT void destroy_cache(pindown_cache* cache) noexcept;
 
 // For a stack that registers by verbs. It has `int pin(address, length, access, void*& handle)` and
 // `void unpin(handle)`, and `modes` are the bits of the access that are its own.

@@ -10,7 +10,6 @@
 #include "plugin/job/chores.hpp"
 #include "plugin/job/place.hpp"
 #include "plugin/job/profile.hpp"
-#include "plugin/job/remedies.hpp"
 #include "plugin/job/report.hpp"
 
 namespace pindown::job {
@@ -44,9 +43,8 @@ void set_way(std::string_view stack, std::string_view way, std::string_view why)
   });
 }
 
-// A chore that does nothing keeps the statistics up to date.
-void note_new_cache(const void* cache) {
-  start_chore(cache, [] {});
+void note_new_cache(void* cache) {
+  start_chore(cache, nullptr);
   publish(Occasion::news);
 }
 
@@ -187,7 +185,7 @@ void watch_costs() noexcept try {
     if (!costly || state.warned.exchange(true)) continue;
     detail::warn("rank ", std::max(own_identity().place.rank, 0L), " has made ", sum.count,
                  " registrations, of ", sum.bytes >> 20, " MiB in all, that it could not keep: ", reason,
-                 ". ", remedy_for(reason));
+                 '.');
   }
 } catch (const std::bad_alloc&) {
   // The next look may have memory.

@@ -48,7 +48,7 @@ void end_caches_if(auto is_wanted) noexcept {
   const std::lock_guard locked(caches_mutex);
   std::erase_if(caches, [&](const auto& one) {
     if (one.second == nullptr || !is_wanted(one.first.first, one.second)) return false;
-    job::destroy_cache(one.second);
+    pindown_cache_destroy(one.second);
     return true;
   });
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 #include <memory>
+#include <string_view>
 #include <utility>
 
 #include "base/range.hpp"
@@ -21,6 +22,13 @@ unsigned swap_rights(unsigned rights) {
   static_assert(int{MCA_RCACHE_ACCESS_REMOTE_READ} == PINDOWN_ACCESS_REMOTE_WRITE &&
                 int{MCA_RCACHE_ACCESS_REMOTE_WRITE} == PINDOWN_ACCESS_REMOTE_READ);
   return (rights & 0b1001) | (rights & 0b0010) << 1 | (rights & 0b0100) >> 1;
+}
+
+// The transports for network cards do. knem, which shared memory and UCT can use, holds plain references.
+bool pins_for_long(const char* cache_name) {
+  const std::string_view name = cache_name != nullptr ? cache_name : "";
+  return name.starts_with("verbs.") || name.starts_with("ofi.") || name == "mtl-ofi" ||
+         (name.starts_with("uct.") && name != "uct.knem");
 }
 
 thread_local int btl_status = OPAL_SUCCESS;
@@ -50,13 +58,15 @@ class Module : public mca_rcache_base_module_t {
     };
     rcache_evict = [](Base* self) { return pindown_evict(static_cast<Module*>(self)->cache_) == 0; };
     rcache_finalize = [](Base* self) {
-      job::destroy_cache(static_cast<Module*>(self)->cache_);
+      pindown_cache_destroy(static_cast<Module*>(self)->cache_);
       delete static_cast<Module*>(self);
     };
   }
 
   bool start(const pindown_options& options) {
-    cache_ = job::create_cache(job::backend_over(*this, kAllFlags << kFlagShift), options);
+    pindown_backend backend = job::backend_over(*this, kAllFlags << kFlagShift);
+    if (pins_for_long(btl_.cache_name)) backend.flags |= PINDOWN_BACKEND_LONG_TERM_PINS;
+    cache_ = job::create_cache(backend, options);
     if (cache_ == nullptr) return false;
     // Open MPI decides this where it starts its own hooks, which we have told it not to do.
     int& leave_pinned = *OPAL_SYMBOL(opal_leave_pinned);

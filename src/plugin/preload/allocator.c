@@ -15,7 +15,9 @@
 #include "plugin/entries.h"
 #include "plugin/fork_safety.h"
 #include "plugin/preload.h"
+#include "plugin/preload/plugins.h"
 #include "plugin/preload/symbols.h"
+#include "rcache/observer.h"
 #include "recycle/allocator.h"
 
 /* Another libc lacks these. */
@@ -174,19 +176,28 @@ void pindown_stop_recycling(const char* why) {
 }
 
 /* The kernel refuses some namespaces to a process with a second thread. */
-static void before_new_namespace(void) {
+static void pause_threads(bool is_paused) {
+  const int error = errno;
   know_next_functions();
   if (running() != NULL) pindown_stop_recycling("the process has changed its namespaces");
+  __typeof__(pindown_private_pause_chores_1)* pause_chores =
+      is_loaded(&job_library) ? OURS(job_library, pindown_private_pause_chores_1) : NULL;
+  if (pause_chores != NULL) pause_chores(is_paused);
+  errno = error;
 }
 
 PINDOWN_EXPORT int unshare(int flags) {
-  before_new_namespace();
-  return next_unshare(flags);
+  pause_threads(true);
+  const int status = next_unshare(flags);
+  pause_threads(false);
+  return status;
 }
 
 PINDOWN_EXPORT int setns(int fd, int nstype) {
-  before_new_namespace();
-  return next_setns(fd, nstype);
+  pause_threads(true);
+  const int status = next_setns(fd, nstype);
+  pause_threads(false);
+  return status;
 }
 
 /* Any call that maps could then fail for a parked block's sake, and most cannot be tried again. */

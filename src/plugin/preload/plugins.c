@@ -71,6 +71,10 @@ static void note_failure(const struct plugin* plugin, const char* error, bool wa
   _exit(PINDOWN_CANNOT_LAUNCH);
 }
 
+bool is_loaded(const struct plugin* plugin) {
+  return __atomic_load_n(&plugin->library, __ATOMIC_RELAXED) != NULL;
+}
+
 /* Threads that come at once both load it, since a lock around dlopen could deadlock. */
 void* in_plugin(struct plugin* plugin, const char* name) {
   if (is_disabled() && plugin->stack != NULL && has_bare_record == 0) write_bare(false);

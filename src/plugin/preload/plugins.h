@@ -11,6 +11,7 @@ extern struct plugin ucx_plugin, fabric_plugin, ompi_plugin, job_library;
 bool is_disabled(void);
 const char* plugin_folder(void);
 
+bool is_loaded(const struct plugin* plugin);
 /* Null if the library cannot be loaded. Its stack is then left as it is, and the statistics say so. */
 void* in_plugin(struct plugin* plugin, const char* name);
 #define OURS(plugin, name) ((__typeof__(name)*)in_plugin(&(plugin), #name))

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/process_status.hpp"
 #include "base/range.hpp"
 #include "base/spin_lock.hpp"
 #include "plugin/preload.h"
@@ -49,15 +50,6 @@ void complete(uct_completion_t* completion) {
   if (--completion->count == 0) completion->func(completion);
 }
 
-uint64_t pinned_bytes() {
-  std::ifstream status("/proc/self/status");
-  uint64_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmPin:") status >> kibibytes;
-  }
-  return kibibytes << 10;
-}
-
 class Domain;
 std::mutex domains_mutex;
 boost::intrusive::list<Domain>& domains();
@@ -82,6 +74,7 @@ class Domain : MdOps, public boost::intrusive::list_base_hook<> {
   bool start(job::SiteLimits limits) {
     pindown_backend backend = job::backend_over(*this, kModes << kModeShift | PINDOWN_ACCESS_ON_DEMAND);
     backend.on_demand_modes = PINDOWN_ACCESS_ON_DEMAND;
+    backend.flags |= PINDOWN_BACKEND_LONG_TERM_PINS;
     backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;  // UCX's own cache deregisters from its event thread
     if (const uint64_t lower = limit_if_pinned_twice();
         lower != 0 && (limits.bytes == 0 || lower < limits.bytes))
@@ -162,7 +155,7 @@ class Domain : MdOps, public boost::intrusive::list_base_hook<> {
     std::unique_lock locked(domains_mutex);
     if (is_linked()) domains().erase(domains().iterator_to(*this));
     locked.unlock();
-    job::destroy_cache(cache_);
+    pindown_cache_destroy(cache_);
     complete_invalidations();
     md_.ops = &original_;
     original_.close(&md_);
@@ -222,12 +215,12 @@ class Domain : MdOps, public boost::intrusive::list_base_hook<> {
     rlimit limit{};
     if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return 0;
     std::vector<char> bytes(kSize);
-    const uint64_t before = pinned_bytes();
+    const uint64_t before = detail::bytes_in_status("VmPin:");
     void* handle = nullptr;
     if (pin(bytes.data(), kSize, access_of(UCT_MD_MEM_ACCESS_ALL), handle) != 0) return 0;
     const auto unpin_it = [this](void* pinned) { unpin(pinned); };
     const std::unique_ptr<void, decltype(unpin_it)> pinned(handle, unpin_it);
-    return pinned_bytes() >= before + 2 * kSize ? limit.rlim_cur * 3 / 4 / 2 / 2 : 0;
+    return detail::bytes_in_status("VmPin:") >= before + 2 * kSize ? limit.rlim_cur * 3 / 4 / 2 / 2 : 0;
   } catch (const std::bad_alloc&) {
     return 0;
   }

@@ -218,7 +218,7 @@ ucs_status_t Guard::create(Word* params, const char* name, void* statistics, voi
   if (status != UCS_OK) return status;
   guarded->address = reinterpret_cast<Word>(*cache);
   guarded->size = malloc_usable_size(*cache);
-  job::start_chore(&monitor, unpin_freed);
+  job::start_chore(&monitor, [](void* /*monitor*/) { unpin_freed(); });
   return status;
 }
 

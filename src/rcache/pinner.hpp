@@ -1,0 +1,51 @@
+// Pins a region in a domain. When the backend refuses for want of room, it evicts and tries again.
+#pragma once
+
+#include "rcache/device_regions.hpp"
+
+namespace pindown::detail {
+
+// The caller does not have the cache's lock, and the budget counts the pin already.
+class Pinner {
+ public:
+  Pinner(std::mutex& mutex, CacheBudget& budget, Retirement& retirement, Evictor& evictor,
+         DeviceRegions& devices, const pindown_stats& stats)
+      : mutex_(mutex),
+        budget_(budget),
+        retirement_(retirement),
+        evictor_(evictor),
+        devices_(devices),
+        stats_(stats) {}
+
+  struct Order {
+    const Backend& backend;
+    const Region& region;
+    void*& handle;
+    LookupEntry::Keys& keys;
+    bool may_evict = true;
+    bool weighs = false;  // it asks the kernel what the pin has cost
+  };
+  struct Outcome {
+    int error = 0;  // a positive errno. It is E2BIG if the system's limit can never have room.
+    const char* backends_text = nullptr;
+    bool has_no_room = false;  // and eviction did not help
+    uint32_t extra_pages = 0;  // that the kernel has charged, beyond the region's own
+  };
+  Outcome pin(const Order& order) noexcept;
+  // Why the pin has failed. Throws.
+  [[nodiscard]] std::string describe(const Outcome& outcome) const;
+
+ private:
+  static Outcome pin_once(const Order& order) noexcept;
+  Amount make_room_unlocking(CacheLock& lock, const Region& region, Amount wanted,
+                             uint64_t system_limit) noexcept;
+
+  std::mutex& mutex_;
+  CacheBudget& budget_;
+  Retirement& retirement_;
+  Evictor& evictor_;
+  DeviceRegions& devices_;
+  const pindown_stats& stats_;
+};
+
+}  // namespace pindown::detail
