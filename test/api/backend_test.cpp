@@ -180,8 +180,8 @@ TEST_F(Backends, FlushWaitsForItsOwnRegionsAndNoOthers) {
 TEST_F(Backends, SizeThatEndsInsideAFieldIsRefused) {
   pindown_backend backend = plain_backend(nullptr, nullptr, nullptr);
   backend.struct_size = offsetof(pindown_backend, keys) + 4;
-  pindown_cache* cache = nullptr;
-  EXPECT_TRUE(refused(pindown_cache_create(&backend, nullptr, &cache), EINVAL, "struct_size"));
+  pindown_cache* made = nullptr;
+  EXPECT_TRUE(refused(pindown_cache_create(&backend, nullptr, &made), EINVAL, "struct_size"));
 }
 
 TEST_F(Backends, WrapperInheritsABuiltInOnesFlagsAndTexts) {
@@ -195,10 +195,10 @@ TEST_F(Backends, WrapperInheritsABuiltInOnesFlagsAndTexts) {
   wrapper.pin_region = [](void* context, const pindown_pin_request* request, void** handle,
                           const char** text) { return inner.pin_region(context, request, handle, text); };
   wrapper.unpin = [](void* context, void* handle) { inner.unpin(context, handle); };
-  Cache cache(wrapper);
+  Cache wrapped(wrapper);
   const Pages constant(1, PROT_READ);
   pindown_region* region = nullptr;
-  EXPECT_TRUE(refused(pindown_acquire(cache.get(), constant.at(), 1, 0, &region), EFAULT, "writable"));
+  EXPECT_TRUE(refused(pindown_acquire(wrapped.get(), constant.at(), 1, 0, &region), EFAULT, "writable"));
 }
 
 }  // namespace
