@@ -120,7 +120,8 @@ set_target_properties(pindown PROPERTIES
 
 # A miss passes through a dozen files, and takes a fifth less time if they are optimised as one.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT PINDOWN_SANITIZE)
-  target_compile_options(pindown_objects PRIVATE -flto=auto -ffat-lto-objects $<$<NOT:$<CONFIG:Debug>>:-O3>)
+  target_compile_options(pindown_objects PRIVATE -flto=auto -ffat-lto-objects $<$<NOT:$<CONFIG:Debug>>:-O3>
+    -fno-tree-slp-vectorize)  # its wide loads of small structs would wait for their narrow stores
   target_link_options(pindown PRIVATE -flto=auto)
 endif()
 

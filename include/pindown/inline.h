@@ -142,10 +142,10 @@ PINDOWN_INLINE size_t pindown_inline_hint(const struct pindown_inline_cache* cac
  * count, or this thread's next load sees the changed entry. The store puts a holder's work before the unpin.
  */
 PINDOWN_INLINE uint32_t pindown_inline_add_one(uint32_t* count) {
-  const uint32_t sum = __atomic_load_n(count, __ATOMIC_RELAXED) + 1;
-  __atomic_store_n(count, sum, __ATOMIC_RELEASE);
+  const uint32_t before = *count;
+  __atomic_store_n(count, before + 1, __ATOMIC_RELEASE);
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
-  return sum;
+  return before;
 }
 
 PINDOWN_INLINE struct pindown_inline_count* pindown_inline_count_at(
@@ -184,11 +184,17 @@ PINDOWN_INLINE int pindown_inline_hit(struct pindown_inline_cache* cache, uint64
   entry = cache->entries + offset;
   if (!entry) __builtin_unreachable(); /* spares the caller's next calls their test for NULL */
   *counted = (pindown_region*)entry;
-  if (PINDOWN_UNLIKELY((uint16_t)acquired == 0) ||
+  if (PINDOWN_UNLIKELY((uint16_t)(acquired + 1) == 0) ||
       PINDOWN_UNLIKELY(!pindown_inline_serves((uint64_t*)entry, address, length, iova_offset, access)))
     return 0;
   __atomic_store_n(&thread->hits, thread->hits + 1, __ATOMIC_RELAXED);
   return 1;
+}
+
+/* Whether the entry lets a release go unreported. To read just that byte is quicker. */
+PINDOWN_INLINE int pindown_inline_is_plain(const pindown_region* region) {
+  const int byte = PINDOWN_INLINE_PLAIN_RELEASE / 8 ^ (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 7 : 0);
+  return __atomic_load_n((const unsigned char*)region + byte, __ATOMIC_RELAXED) & 1;
 }
 
 /* The release. It fails, having done nothing, if the thread has no count for the region, or that is NULL.
@@ -199,9 +205,8 @@ PINDOWN_INLINE int pindown_inline_release(struct pindown_inline_cache* cache, pi
   struct pindown_inline_count* count;
   if (PINDOWN_UNLIKELY(offset >= thread->covered)) return 0;
   count = pindown_inline_count_at(thread, offset);
-  if (PINDOWN_UNLIKELY((int32_t)(pindown_inline_add_one(&count->released) - count->acquired) > 0) ||
-      PINDOWN_UNLIKELY(
-          !(__atomic_load_n((uint64_t*)region, __ATOMIC_RELAXED) >> PINDOWN_INLINE_PLAIN_RELEASE & 1)) ||
+  if (PINDOWN_UNLIKELY((int32_t)(pindown_inline_add_one(&count->released) - count->acquired) >= 0) ||
+      PINDOWN_UNLIKELY(!pindown_inline_is_plain(region)) ||
       PINDOWN_UNLIKELY(!pindown_inline_unchanged(cache)))
     pindown_inline_report((pindown_cache*)cache, region);
   return 1;

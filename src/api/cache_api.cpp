@@ -14,7 +14,7 @@ using namespace pindown::detail;
 
 namespace {
 
-int acquire_request(pindown_cache* cache, const Request& request, pindown_region** region) {
+int acquire_request(pindown_cache* cache, Request request, pindown_region** region) {
   return c_boundary([&] {
     pindown_region*& result = result_slot(region);
     result = checked(cache).acquire(request);

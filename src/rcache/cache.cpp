@@ -153,7 +153,7 @@ auto Cache::noting_refusal(CacheLock& lock, Call call) {
 
 // It goes round again when a miss has come upon a GPU's driver, or another thread's pin of the same memory.
 // It waits for such a pin only once, as one that cannot be kept serves nobody else.
-Region& Cache::hit_or_miss_unlocking(CacheLock& lock, Request request, RegionSpec wanted, bool trusted,
+Region& Cache::hit_or_miss_unlocking(CacheLock& lock, Request& request, RegionSpec& wanted, bool trusted,
                                      std::unique_ptr<DeviceMemory>& device) {
   constexpr int kMostRoundsToShare = 4;
   bool may_share = trusted;
@@ -186,8 +186,8 @@ Region& Cache::hit_or_miss_unlocking(CacheLock& lock, Request request, RegionSpe
   }
 }
 
-pindown_region* Cache::acquire(const Request& request) {
-  const RegionSpec wanted = registrar_.spec_for(request);
+pindown_region* Cache::acquire(Request request) {
+  RegionSpec wanted = registrar_.spec_for(request);
   const bool trusted = !request.exact && probe(wanted.bytes);
   if (pindown_region* found = trusted ? hit_without_lock(request) : nullptr) return found;
 

@@ -25,7 +25,7 @@ class Cache : public pindown_inline_cache {
     return true;
   }
   // Everything else, errors included. Throws.
-  pindown_region* acquire(const Request& request);
+  pindown_region* acquire(Request request);
   // Null on a miss.
   pindown_region* look_up(const Request& request);
 
@@ -70,7 +70,7 @@ class Cache : public pindown_inline_cache {
   [[nodiscard]] bool probe(Range bytes);
   pindown_region* hit_without_lock(const Request& request) noexcept;
   Region* hit_with_lock_unlocking(CacheLock& lock, const Request& request, RegionSpec* wanted) noexcept;
-  Region& hit_or_miss_unlocking(CacheLock& lock, Request request, RegionSpec wanted, bool trusted,
+  Region& hit_or_miss_unlocking(CacheLock& lock, Request& request, RegionSpec& wanted, bool trusted,
                                 std::unique_ptr<DeviceMemory>& device);
   template <typename Call>
   auto noting_refusal(CacheLock& lock, Call call);

@@ -16,7 +16,9 @@ Pinner::Outcome Pinner::pin_once(const Order& order) noexcept {
   const size_t charged = saturating_minus(bytes_in_status("VmPin:"), before);
   const size_t extra = saturating_minus(charged, order.region.range().size());
   const bool is_believed = charged >= kSmallestHugePage && extra < 2 * kLargestHugePage;
-  return {.extra_pages = static_cast<uint32_t>(is_believed ? extra / page_size() : 0)};
+  Outcome pinned;
+  pinned.extra_pages = is_believed ? extra / page_size() : 0;
+  return pinned;
 }
 
 // Only device memory makes room for more of it. Nothing is evicted if held regions alone pass the limit.

@@ -25,11 +25,17 @@ class Pinner {
     bool may_evict = true;
     bool weighs = false;  // it asks the kernel what the pin has cost
   };
-  struct Outcome {
-    int error = 0;  // a positive errno. It is E2BIG if the system's limit can never have room.
-    const char* backends_text = nullptr;
+  struct Outcome {  // it fits two registers
+    Outcome() = default;
+    Outcome(int code, const char* text, bool lacks_room = false)
+        : error(static_cast<int16_t>(code >= 0 && code <= INT16_MAX ? code : EIO)),
+          has_no_room(lacks_room),
+          backends_text(text) {}
+
+    int16_t error = 0;         // a positive errno. It is E2BIG if the system's limit can never have room.
     bool has_no_room = false;  // and eviction did not help
     uint32_t extra_pages = 0;  // that the kernel has charged, beyond the region's own
+    const char* backends_text = nullptr;
   };
   Outcome pin(const Order& order) noexcept;
   // Why the pin has failed. Throws.

@@ -54,19 +54,20 @@ Region* Registrar::miss_unlocking(CacheLock& lock, const Request& request, const
   const Amount size = charge_for(wanted);
   const bool fits = evictor_.fits(size);
   budget_.look_at_a_miss_unlocking(lock, size.bytes, !fits);
-  Attempt attempt;
   if (may_merge) {
     const RegionSpec merged = plan_merge(lookup_.index(), lookup_.references(), wanted,
                                          {request.bounds, longest_merge(), policy_.now(), merge_rights_});
-    if (!wanted.covers(merged) && evictor_.fits(charge_for(merged)))
-      attempt = register_unlocking(lock, {request, merged, Purpose::merge});
+    if (!wanted.covers(merged) && evictor_.fits(charge_for(merged))) {
+      const Attempt attempt = register_unlocking(lock, {request, merged, Purpose::merge});
+      if (attempt.is_settled()) return conclude(lock, request, attempt);
+    }
   }
-  if (attempt.is_settled()) return conclude(lock, request, attempt);
-
-  const Plan plan{request, wanted, request.exact ? Purpose::exact : Purpose::cache, nullptr, drivers_asked};
-  attempt = fits ? Attempt() : try_suspect_page_unlocking(lock, plan);
-  if (attempt.outcome.error == 0) attempt = make_room_and_register_unlocking(lock, plan);
-  return conclude(lock, request, attempt);
+  Plan plan{request, wanted, request.exact ? Purpose::exact : Purpose::cache, nullptr, drivers_asked};
+  if (!fits) {
+    const Attempt trial = try_suspect_page_unlocking(lock, plan);
+    if (trial.outcome.error != 0) return conclude(lock, request, trial);
+  }
+  return conclude(lock, request, make_room_and_register_unlocking(lock, plan));
 }
 
 // Nothing is evicted for a request that the backend would refuse anyway. So if a page is unmapped or cannot
@@ -97,7 +98,7 @@ Registrar::Attempt Registrar::try_suspect_page_unlocking(CacheLock& lock, const 
   return attempt;
 }
 
-Registrar::Attempt Registrar::make_room_and_register_unlocking(CacheLock& lock, Plan plan) {
+Registrar::Attempt Registrar::make_room_and_register_unlocking(CacheLock& lock, Plan& plan) {
   const Amount size = charge_for(plan.spec);
   const Evictor::Room room = evictor_.make_room_unlocking(lock, size);
   if (room == Evictor::Room::over_soft_limit && plan.purpose == Purpose::cache)
@@ -163,30 +164,34 @@ Region* Registrar::conclude(CacheLock& lock, const Request& request, const Attem
 }
 
 // The order of these steps is what keeps a hit from being stale: see docs/freshness.md.
-Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, Plan plan) noexcept {
+Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const Plan& plan) noexcept {
+  Attempt attempt;
   // 1. Enter the index, so that any later change to the pages finds the region.
   Region* region = new_record(plan);
   while (region == nullptr && plan.purpose != Purpose::merge && evictor_.evict_one_unlocking(lock))
     region = new_record(plan);
-  if (region == nullptr) return {.outcome = {ENOMEM, "the cache has no memory for its own record"}};
+  if (region == nullptr) {
+    attempt.outcome = {ENOMEM, "the cache has no memory for its own record"};
+    return attempt;
+  }
   if (plan.purpose != Purpose::trial && lookup_.has_news_for(plan.request)) {
     pool_.free(*region);
-    return {.outcome = {}, .obstacle = Obstacle::twin};
+    attempt.obstacle = Obstacle::twin;
+    return attempt;
   }
-  plan.weighs = plan.device == nullptr && may_cost_huge_pages(plan.spec);
+  const bool weighs = plan.device == nullptr && may_cost_huge_pages(plan.spec);
   begin(*region, plan);
 
   // 2. Watch, and then pin.
-  Attempt attempt;
   {
     const Unlocked unlocked(lock);
     plan.device != nullptr ? pin_device(*region, plan, attempt)
-                           : watch_and_pin(*lock.mutex(), *region, plan, attempt);
+                           : watch_and_pin(*lock.mutex(), *region, plan, weighs, attempt);
   }
   const bool pinned = attempt.outcome.error == 0;
   if (pinned) {
     region->extra_pages = attempt.outcome.extra_pages;
-    budget_.charge({region->extra_pages * page_size(), 0});
+    if (region->extra_pages != 0) budget_.charge({region->extra_pages * page_size(), 0});
     attempt.region = region;
     ++stats_.pins;
     stats_.bytes_registered += region->range().size();
@@ -256,7 +261,7 @@ bool Registrar::may_cost_huge_pages(const RegionSpec& spec) const noexcept {
          (is_first_near(spec.bytes.begin) || is_first_near(spec.bytes.end - 1));
 }
 
-void Registrar::watch_and_pin(std::mutex& mutex, Region& region, const Plan& plan,
+void Registrar::watch_and_pin(std::mutex& mutex, Region& region, const Plan& plan, bool weighs,
                               Attempt& attempt) noexcept {
   const Purpose purpose = plan.purpose;
   const Refusal* refusal = purpose < Purpose::exact ? watch(mutex, region) : nullptr;
@@ -275,7 +280,7 @@ void Registrar::watch_and_pin(std::mutex& mutex, Region& region, const Plan& pla
   const bool stays_shared = may_share && !unshare_pages(region.range());
   const bool may_evict = purpose != Purpose::merge && purpose != Purpose::trial && refusal != &kUnmapped;
   attempt.outcome =
-      pinner_.pin({backend_, region, region.entry->handle(), region.entry->keys(), may_evict, plan.weighs});
+      pinner_.pin({backend_, region, region.entry->handle(), region.entry->keys(), may_evict, weighs});
   if (attempt.outcome.error == EFAULT && finds_a_driver()) return;
   if (refusal == &kUnmapped) attempt.obstacle = Obstacle::unmapped;
   if (attempt.outcome.error != 0 || !may_keep) return;

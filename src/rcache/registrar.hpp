@@ -51,7 +51,6 @@ class Registrar {
     Purpose purpose;
     DeviceMemory* device = nullptr;
     unsigned drivers_asked = UINT_MAX;
-    bool weighs = false;
   };
   struct Attempt {
     Region* region = nullptr;
@@ -65,14 +64,15 @@ class Registrar {
   [[nodiscard]] Amount charge_for(const RegionSpec& spec) const noexcept;
   [[nodiscard]] uint64_t longest_merge() const noexcept;
   Attempt try_suspect_page_unlocking(CacheLock& lock, const Plan& plan) noexcept;
-  Attempt make_room_and_register_unlocking(CacheLock& lock, Plan plan);
+  Attempt make_room_and_register_unlocking(CacheLock& lock, Plan& plan);
   Region* conclude(CacheLock& lock, const Request& request, const Attempt& attempt);
-  Attempt register_unlocking(CacheLock& lock, Plan plan) noexcept;
+  Attempt register_unlocking(CacheLock& lock, const Plan& plan) noexcept;
   Region* new_record(const Plan& plan) noexcept;
   void begin(Region& region, const Plan& plan) noexcept;
   [[nodiscard]] bool may_cost_huge_pages(const RegionSpec& spec) const noexcept;
   // The caller of these three does not have the lock.
-  void watch_and_pin(std::mutex& mutex, Region& region, const Plan& plan, Attempt& attempt) noexcept;
+  void watch_and_pin(std::mutex& mutex, Region& region, const Plan& plan, bool weighs,
+                     Attempt& attempt) noexcept;
   void pin_device(Region& region, const Plan& plan, Attempt& attempt) noexcept;
   const Refusal* watch(std::mutex& mutex, const Region& region) noexcept;
   void publish(Region& region) noexcept;
