@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20...3.25)
-project(pindown VERSION 0.2.0 LANGUAGES C CXX
+project(pindown VERSION 0.3.0 LANGUAGES C CXX
   DESCRIPTION "A registration cache for RDMA and MPI whose hits are never stale")
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" PROJECT_IS_TOP_LEVEL)  # as from CMake 3.21

@@ -11,7 +11,8 @@ Writes a manual page for each C call, from the comment above its declaration. Su
     See: CALL, CALL.          Related calls, beyond those that the comment and the example name
 
 "[name]" stands for a text that some header's comment defines by a line "[name] = text". A header's first comment
-becomes the NOTES of its pages. A page's example is the first function in examples.c that makes the call.
+becomes the NOTES of its pages, and pindown.h stands for the headers that it includes.
+A page's example is the first function in examples.c that makes the call.
 """
 import re
 import sys
@@ -75,10 +76,13 @@ class Manual:
         self.stand_ins: List[str] = re.findall(r"^\w+\*? (\w+)\([^{;]*\);", read(HERE / "examples.c"), re.M)
         self.programs = {path.name: calls_in(read(path)) for path in sorted(HERE.parent.glob("examples/*.c*"))}
         self.calls: Dict[str, Call] = {}
+        umbrella = {name: header for header, source in self.sources.items() if header.name == "pindown.h"
+                    for name in re.findall(r'#include "(.+)"', source)}
         for header, source in self.sources.items():
             for comment, declaration, name in DECLARATION.findall(source):
                 try:
-                    self.calls[name] = self.parsed(name, header, declaration, uncommented(comment))
+                    self.calls[name] = self.parsed(name, umbrella.get(header.name, header), declaration,
+                                                   uncommented(comment))
                 except Mistake as mistake:
                     raise Mistake(f"{header}: {name} {mistake}") from None
 

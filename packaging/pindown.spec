@@ -1,6 +1,6 @@
 # Build it from the source archive: rpmbuild -tb pindown-VERSION.tar.gz
 Name:           pindown
-Version:        0.2.0
+Version:        0.3.0
 Release:        1%{?dist}
 Summary:        A registration cache for RDMA and MPI whose hits are never stale
 License:        BSD-3-Clause

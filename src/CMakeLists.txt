@@ -129,16 +129,16 @@ add_library(pindown_loopback INTERFACE)
 target_include_directories(pindown_loopback INTERFACE . ../include)
 target_link_libraries(pindown_loopback INTERFACE pindown_verbs pindown_uring Threads::Threads)
 
-add_library(pindown_check STATIC EXCLUDE_FROM_ALL check/gpu.cpp check/memory.cpp check/page_changes.cpp
-  check/trial.cpp)
+add_library(pindown_check STATIC EXCLUDE_FROM_ALL tool/check/gpu.cpp tool/check/memory.cpp tool/check/page_changes.cpp
+  tool/check/trial.cpp)
 target_link_libraries(pindown_check PUBLIC pindown_loopback ${CMAKE_DL_LIBS})
 if(PINDOWN_SANITIZE STREQUAL thread)  # the program that has its runtime gets no hooks
-  add_library(pindown_raw_calls SHARED check/raw_calls.cpp)
+  add_library(pindown_raw_calls SHARED tool/check/raw_calls.cpp)
   set_target_properties(pindown_raw_calls PROPERTIES CXX_VISIBILITY_PRESET default)
   target_link_libraries(pindown_raw_calls PUBLIC pindown_loopback)
   target_link_libraries(pindown_check PUBLIC pindown_raw_calls)
 else()
-  target_sources(pindown_check PRIVATE check/raw_calls.cpp)
+  target_sources(pindown_check PRIVATE tool/check/raw_calls.cpp)
 endif()
 
 if(with_tools)

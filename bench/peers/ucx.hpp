@@ -1,7 +1,7 @@
 // UCX's ucs_rcache.
 #pragma once
 
-#include "check/ucx_cache.hpp"
+#include "tool/check/ucx_cache.hpp"
 #include "support.hpp"
 
 namespace bench {

@@ -3,7 +3,7 @@
  * counter of yours and queues a notification.
  * pindown(7) describes the kinds of monitor, and docs/monitor.md shows their use. */
 
-/* <pindown/pindown.h> explains the names in brackets. This header adds:
+/* base.h explains the names in brackets. This header adds:
  *
  * [parent's monitor] =
  *     -ECHILD: The monitor belongs to the parent process.

@@ -1,4 +1,4 @@
-// pindown for C++20. <pindown/pindown.h> documents each call's errors, threading and behaviour at a fork.
+// pindown for C++20. The C headers document each call's errors, threading and behaviour at a fork.
 // A call either throws pindown::Error, or takes a std::error_code and does not throw.
 #pragma once
 

@@ -2,7 +2,7 @@
  * range of host memory appear at a guest address. Memory is registered at its guest address, so the guest's
  * work requests can be posted as they are. pindown(7) explains regions, backends and the other words. */
 
-/* <pindown/pindown.h> explains the names in brackets. This header adds:
+/* base.h explains the names in brackets. This header adds:
  *
  * [changes slots] = It waits for the space's misses that are under way.
  * [parent's space] = A child must not make this call on an inherited space. It may only destroy that space.

@@ -1,7 +1,7 @@
 /* The io_uring backend lets a cache register memory as a ring's fixed buffers. pindown(7) explains regions,
  * backends and the other words. */
 
-/* <pindown/pindown.h> explains the names in brackets. This header adds:
+/* base.h explains the names in brackets. This header adds:
  *
  * [no liburing] = The library was built without liburing, and the error's text says so. */
 #ifndef PINDOWN_URING_H

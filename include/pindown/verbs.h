@@ -1,7 +1,7 @@
 /* These calls connect pindown to libibverbs: a backend for a cache, and a monitor for a program that keeps
  * its own memory regions. pindown(7) explains regions, backends, monitors and the other words. */
 
-/* <pindown/pindown.h> explains the names in brackets. This header adds:
+/* base.h explains the names in brackets. This header adds:
  *
  * [no verbs] = The library was built without libibverbs, or the program's libibverbs is older than rdma-core
  *   35.

@@ -1,7 +1,7 @@
 # For rattler-build. `scripts/package conda` runs it.
 package:
   name: pindown
-  version: 0.2.0
+  version: 0.3.0
 
 source:
   path: ../..

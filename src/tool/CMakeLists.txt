@@ -13,10 +13,10 @@ carry_libstdcxx(pindown_tool)
 install(TARGETS pindown_tool COMPONENT tools)
 
 # `pindown check --mpi` builds this with the site's own compiler.
-configure_file(../check/mpi_check.c ${PROJECT_BINARY_DIR}/${plugin_dir}/mpi_check.c COPYONLY)
-install(FILES ../check/mpi_check.c DESTINATION ${plugin_dir} COMPONENT tools)
+configure_file(check/mpi_check.c ${PROJECT_BINARY_DIR}/${plugin_dir}/mpi_check.c COPYONLY)
+install(FILES check/mpi_check.c DESTINATION ${plugin_dir} COMPONENT tools)
 
 if(ucx_FOUND)
-  add_plugin(pindown-check-ucx ../check/ucx_subject.cpp)
+  add_plugin(pindown-check-ucx check/ucx_subject.cpp)
   target_link_libraries(pindown-check-ucx PRIVATE pindown pindown_loopback PkgConfig::ucx)
 endif()

@@ -3,9 +3,9 @@
 
 #include <iostream>
 
-#include "check/child.hpp"
-#include "check/gpu.hpp"
-#include "check/page_changes.hpp"
+#include "tool/check/child.hpp"
+#include "tool/check/gpu.hpp"
+#include "tool/check/page_changes.hpp"
 #include "tool/commands.hpp"
 #include "tool/output.hpp"
 #include "tool/system.hpp"

@@ -4,8 +4,8 @@
 #include <boost/algorithm/string/join.hpp>
 #include <iostream>
 
-#include "check/child.hpp"
-#include "check/page_changes.hpp"
+#include "tool/check/child.hpp"
+#include "tool/check/page_changes.hpp"
 #include "tool/commands.hpp"
 #include "tool/environment.hpp"
 #include "tool/output.hpp"

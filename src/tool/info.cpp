@@ -5,7 +5,7 @@
 #include <iostream>
 #include <pindown/monitor.hpp>
 
-#include "check/child.hpp"
+#include "tool/check/child.hpp"
 #include "plugin/supported.hpp"
 #include "plugin/switches.hpp"
 #include "tool/commands.hpp"

@@ -5,7 +5,7 @@
 
 #include <pindown/monitor.hpp>
 
-#include "check/child.hpp"
+#include "tool/check/child.hpp"
 #include "plugin/job/protection.hpp"
 #include "plugin/switches.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <pindown/space.hpp>
 
-#include "check/memory.hpp"
+#include "tool/check/memory.hpp"
 #include "support/mock_backend.hpp"
 
 namespace pindown::test {

@@ -1,5 +1,5 @@
 // Each way in which pages change, under each monitor, judged by data through real pins.
-#include "check/page_changes.hpp"
+#include "tool/check/page_changes.hpp"
 #include "support/support.hpp"
 
 namespace pindown::test {

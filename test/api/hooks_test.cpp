@@ -9,7 +9,7 @@
 #include <csignal>
 #include <pindown/monitor.hpp>
 
-#include "check/memory.hpp"
+#include "tool/check/memory.hpp"
 #include "support/mock_backend.hpp"
 #include "support/odd_sites.hpp"
 

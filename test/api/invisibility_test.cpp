@@ -6,7 +6,7 @@
 
 #include <barrier>
 
-#include "check/memory.hpp"
+#include "tool/check/memory.hpp"
 #include "support/with_doubt.hpp"
 
 namespace pindown::test {

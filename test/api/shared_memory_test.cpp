@@ -11,7 +11,7 @@
 #include <fstream>
 #include <pindown/monitor.hpp>
 
-#include "check/memory.hpp"
+#include "tool/check/memory.hpp"
 #include "support/with_doubt.hpp"
 
 namespace pindown::test {

@@ -13,7 +13,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "check/child.hpp"
+#include "tool/check/child.hpp"
 
 namespace pindown::test {
 namespace {

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "base/system.hpp"
-#include "check/raw_calls.hpp"
+#include "tool/check/raw_calls.hpp"
 #include "support/real_pins.hpp"
 
 namespace pindown::test {

@@ -89,11 +89,12 @@ class Manual(Case):
                 self.assertNotRegex(" ".join(sections.values()), r"\[[a-z']+( [a-z]+)+\]|\[safe\]|rrors as for")
         self.call("gcc", *STRICTLY, f"-I{ROOT}/include", ROOT / "man/examples.c")
 
-        header = (ROOT / "include/pindown/pindown.h").read_text()
+        others = [path for path in ROOT.glob("include/pindown/*.h") if path.stem not in ("upkeep", "inline")]
+        header = (ROOT / "include/pindown/upkeep.h").read_text()
         for summary, complaint in (("", "pindown_evict has no summary"),
                                    ("Creates a registration cache.", "same summary as pindown_cache_create")):
-            (self.folder / "pindown.h").write_text(re.sub(r"Unpins one idle region\..*?(?=-ENOENT)", summary + " ",
-                                                          header, flags=re.S))
-            done = self.call("python3", ROOT / "man/from_headers.py", self.folder / "refused",
-                             self.folder / "pindown.h", status=1)
+            (self.folder / "upkeep.h").write_text(re.sub(r"Unpins one idle region\..*?(?=-ENOENT)", summary + " ",
+                                                         header, flags=re.S))
+            done = self.call("python3", ROOT / "man/from_headers.py", self.folder / "refused", *others,
+                             self.folder / "upkeep.h", status=1)
             self.assertIn(complaint, done.stderr)

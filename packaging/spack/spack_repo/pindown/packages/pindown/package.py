@@ -1,4 +1,4 @@
-"""For Spack 1.0 and later. In a checkout: spack dev-build pindown@0.2.0"""
+"""For Spack 1.0 and later. In a checkout: spack dev-build pindown@0.3.0"""
 import os
 
 from spack.package import conflicts, depends_on, license, requires, variant, version  # type: ignore[import]
@@ -8,11 +8,11 @@ from spack_repo.builtin.build_systems.cmake import CMakePackage  # type: ignore[
 class Pindown(CMakePackage):  # type: ignore[misc]
     """A registration cache for RDMA and MPI whose hits are never stale."""
 
-    url = f"file://{os.getcwd()}/pindown-0.2.0.tar.gz"
+    url = f"file://{os.getcwd()}/pindown-0.3.0.tar.gz"
     manual_download = True
 
     license("BSD-3-Clause")
-    version("0.2.0")
+    version("0.3.0")
 
     variant("verbs", default=True, description="The verbs backend and the pindown command")
     variant("uring", default=True, description="The io_uring backend")

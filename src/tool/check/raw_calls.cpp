@@ -1,12 +1,12 @@
-#include "check/raw_calls.hpp"
+#include "tool/check/raw_calls.hpp"
 
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdint>
 
-#include "check/memory.hpp"
-#include "check/trial.hpp"
+#include "tool/check/memory.hpp"
+#include "tool/check/trial.hpp"
 
 namespace pindown::check {
 

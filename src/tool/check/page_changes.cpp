@@ -1,4 +1,4 @@
-#include "check/page_changes.hpp"
+#include "tool/check/page_changes.hpp"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
-#include "check/child.hpp"
-#include "check/memory.hpp"
-#include "check/raw_calls.hpp"
+#include "tool/check/child.hpp"
+#include "tool/check/memory.hpp"
+#include "tool/check/raw_calls.hpp"
 
 namespace pindown::check {
 namespace {

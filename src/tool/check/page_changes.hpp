@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "check/trial.hpp"
+#include "tool/check/trial.hpp"
 
 namespace pindown::check {
 

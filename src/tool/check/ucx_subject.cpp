@@ -1,8 +1,8 @@
 // UCX's own cache as a subject for trials, in a library that `pindown check` loads.
 #include <ucp/api/ucp.h>
 
-#include "check/trial.hpp"
-#include "check/ucx_cache.hpp"
+#include "tool/check/trial.hpp"
+#include "tool/check/ucx_cache.hpp"
 #include "plugin/entries.h"
 
 namespace pindown::check {

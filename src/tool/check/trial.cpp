@@ -1,9 +1,9 @@
-#include "check/trial.hpp"
+#include "tool/check/trial.hpp"
 
 #include <cstring>
 #include <map>
 
-#include "check/child.hpp"
+#include "tool/check/child.hpp"
 
 namespace pindown::check {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "check/trial.hpp"
+#include "tool/check/trial.hpp"
 
 namespace pindown::check {
 

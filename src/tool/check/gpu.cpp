@@ -1,10 +1,10 @@
-#include "check/gpu.hpp"
+#include "tool/check/gpu.hpp"
 
 #include <chrono>
 #include <fstream>
 #include <sstream>
 
-#include "check/cuda.hpp"
+#include "tool/check/cuda.hpp"
 
 namespace pindown::check {
 namespace {

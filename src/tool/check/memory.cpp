@@ -1,11 +1,11 @@
-#include "check/memory.hpp"
+#include "tool/check/memory.hpp"
 
 #include <fcntl.h>
 #include <mntent.h>
 #include <sys/shm.h>
 #include <sys/statfs.h>
 
-#include "check/trial.hpp"
+#include "tool/check/trial.hpp"
 
 namespace pindown::check {
 namespace {
