@@ -51,12 +51,6 @@ if(PINDOWN_STATIC_FABRIC AND fabric_VERSION MATCHES "^1\\.17\\.")
   target_sources(bench_fabric PRIVATE ../src/plugin/fabric/imported_monitor.cpp ../src/base/exit_watch.cpp
     ../src/base/thread.cpp ../src/base/thread_list.cpp)
 endif()
-if(EXISTS "${PINDOWN_CONDA_UCX}/lib/libucs.so")
-  # Only UCX's own headers: the prefix has others that would hide the system's.
-  file(COPY ${PINDOWN_CONDA_UCX}/include/ucs ${PINDOWN_CONDA_UCX}/include/ucm ${PINDOWN_CONDA_UCX}/include/ucp
-    DESTINATION conda_include)
-  add_library(conda_ucx INTERFACE)
-  target_include_directories(conda_ucx SYSTEM INTERFACE ${CMAKE_CURRENT_BINARY_DIR}/conda_include)
-  target_link_libraries(conda_ucx INTERFACE -Wl,${PINDOWN_CONDA_UCX}/lib/libucs.so,-rpath,${PINDOWN_CONDA_UCX}/lib)
+if(TARGET conda_ucx)
   add_peer(ucx_conda ucx.hpp conda_ucx)
 endif()

@@ -58,6 +58,12 @@ if(ucx_FOUND AND ucx_VERSION VERSION_LESS 1.17)
   add_executable(guard_tests programs/guard_test.cpp)
   target_link_libraries(guard_tests PRIVATE test_support pindown PkgConfig::ucx)
 endif()
+if(TARGET conda_ucx)
+  add_executable(newest_guard_tests programs/guard_test.cpp)
+  target_compile_definitions(newest_guard_tests PRIVATE NEWEST_UCX)
+  target_link_libraries(newest_guard_tests PRIVATE test_support pindown conda_ucx
+    -Wl,${PINDOWN_CONDA_UCX}/lib/libuct.so,${PINDOWN_CONDA_UCX}/lib/libucm.so)
+endif()
 if(fabric_FOUND)
   add_executable(import_tests programs/import_test.cpp ../src/plugin/fabric/imported_monitor.cpp ../src/base/exit_watch.cpp
     ../src/base/thread.cpp ../src/base/thread_list.cpp)

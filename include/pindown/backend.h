@@ -1,4 +1,5 @@
-/* How a cache pins memory. You need this only to write a backend of your own. Include it through <pindown/pindown.h>. */
+/* How a cache pins memory. You need this only to write a backend of your own. Include it through
+ * <pindown/pindown.h>. */
 #ifndef PINDOWN_BACKEND_H
 #define PINDOWN_BACKEND_H
 
@@ -53,7 +54,8 @@ enum {
 /* What pins memory. The callbacks run on the threads that call the cache, several at once, and under no
  * lock of the cache's. They may allocate, map, unmap and block. They may not call this cache. If only one
  * thread has ever called the cache, `unpin` may also run inside that thread's call of mbind, move_pages,
- * migrate_pages, MADV_COLLAPSE or fork, for an idle region that is in its way. */
+ * migrate_pages, MADV_COLLAPSE or fork, for an idle region that is in its way. Except in a fork,
+ * it then has a stack of 250 KiB. */
 typedef struct pindown_backend {
   size_t struct_size;
   void* context;

@@ -40,7 +40,7 @@
  * [bad iova] = `iova` and `addr` lie at different offsets in their pages, or the range at `iova` wraps
  *   around.
  * [bad access] = `access` has a bit that the cache and its backend do not know.
- * [bad size] = A `struct_size` is too small or too large, or is no multiple of 8.
+ * [bad size] = A `struct_size` is too small or too large, or ends inside a field.
  * [bad options] = An option, or its environment variable, has a bad value. [bad size]
  * [newer struct] = A struct sets a field that this version of the library does not know.
  * [no memory] = The library has no memory for its own records.

@@ -73,7 +73,8 @@ PINDOWN_HOT uint32_t pindown_region_rkey(const pindown_region* region);
  * when the transfer has completed. The region normally stays cached. If this was its last reference, and it
  * has ended, was not kept, or lies in private memory that has changed, it is unpinned before the call
  * returns. The call does nothing if `cache` or `region` is NULL. A release too many is ignored if nobody
- * holds the region, and otherwise takes that holder's reference. [inlined]
+ * holds the region, unless references to it have moved between threads. Otherwise it takes a reference of
+ * somebody else's. [inlined]
  * Threads: [safe] The thread that releases need not be the one that acquired. [may unpin]
  * Fork: A child may release a region that was held at the fork. The parent's registration stays as it is.
  * See: pindown_acquire. */

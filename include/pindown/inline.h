@@ -204,6 +204,7 @@ PINDOWN_INLINE int pindown_inline_release(struct pindown_inline_cache* cache, pi
   const size_t offset = (uintptr_t)region - (uintptr_t)cache->entries;
   struct pindown_inline_count* count;
   if (PINDOWN_UNLIKELY(offset >= thread->covered)) return 0;
+  if (!region) __builtin_unreachable(); /* no thread covers it */
   count = pindown_inline_count_at(thread, offset);
   if (PINDOWN_UNLIKELY((int32_t)(pindown_inline_add_one(&count->released) - count->acquired) >= 0) ||
       PINDOWN_UNLIKELY(!pindown_inline_is_plain(region)) ||

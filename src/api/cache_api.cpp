@@ -230,9 +230,9 @@ int pindown_options_resolve(pindown_options* options) {
 
 int pindown_recycle() {
   return c_boundary([] {
-    const char* objection = start_recycling();
-    if (objection == nullptr) return 0;
-    set_last_error(objection);  // it is usual, so it throws nothing
+    const char* obstacle = start_recycling();
+    if (obstacle == nullptr) return 0;
+    set_last_error(obstacle);  // it is usual, so it throws nothing
     return -EOPNOTSUPP;
   });
 }

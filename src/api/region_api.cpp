@@ -54,8 +54,10 @@ int pindown_region_valid(pindown_cache* cache, pindown_region* region) {
 }
 
 int pindown_hold(pindown_cache* cache, pindown_region* region) {
-  if (cache != nullptr && region != nullptr) [[likely]]
-    return unwrap(cache)->hold(*unwrap(region)), 0;
+  if (cache != nullptr && region != nullptr) [[likely]] {
+    unwrap(cache)->hold(*unwrap(region));
+    return 0;
+  }
   return c_boundary([&] { checked(cache), checked(region); });
 }
 

@@ -1,5 +1,6 @@
 // Work that must go on while the program computes, such as unpinning what it has freed. One thread does all
-// of it, twice a second, and exists only while there is any. It ends before the program's destructors run.
+// of it, twice a second, and exists only while there is any. At exit it stops before the exit handlers that
+// are older than it.
 #pragma once
 
 #include <condition_variable>

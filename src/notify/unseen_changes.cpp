@@ -10,14 +10,20 @@ UnseenChanges::UnseenChanges(Pool<RangeSet::Piece>& pool) noexcept
     origin_named(name);
 }
 
+// It calls nothing in libc, where a sanitizer would see the accesses but not what orders them.
 Origin UnseenChanges::origin_named(std::string_view name) noexcept {
+  name = name.substr(0, sizeof(Source::name) - 1);
   for (size_t index = 0; index < kMostSources; ++index) {
-    const Source& source = sources_[index];
-    if (source.is_named && source.name.data() == name) return static_cast<Origin>(index);
+    if (!sources_[index].is_named) continue;
+    const volatile char* known = sources_[index].name.data();
+    size_t same = 0;
+    while (same < name.size() && known[same] == name[same]) ++same;
+    if (same == name.size() && known[same] == 0) return static_cast<Origin>(index);
   }
   const size_t index = next_source_++;
   if (index >= kMostSources) return Origin::other_code;
-  name.copy(sources_[index].name.data(), sources_[index].name.size() - 1);
+  volatile char* copy = sources_[index].name.data();
+  for (const char letter : name) *copy++ = letter;
   sources_[index].is_named = true;
   return static_cast<Origin>(index);
 }

@@ -32,9 +32,7 @@ class Backend {
   }
   // Whether a pin with these rights may get a page that the process's next write replaces.
   [[nodiscard]] bool may_share_pages(unsigned access) const noexcept {
-    constexpr unsigned kWrites =
-        PINDOWN_ACCESS_LOCAL_WRITE | PINDOWN_ACCESS_REMOTE_WRITE | PINDOWN_ACCESS_REMOTE_ATOMIC;
-    return !has(PINDOWN_BACKEND_LONG_TERM_PINS) && (access & kWrites) == 0 && !pins_on_demand(access);
+    return !has(PINDOWN_BACKEND_LONG_TERM_PINS) && (access & kWriteRights) == 0 && !pins_on_demand(access);
   }
   [[nodiscard]] const pindown_backend& callbacks() const noexcept { return callbacks_; }
   [[nodiscard]] bool has(uint64_t flag) const noexcept { return (callbacks_.flags & flag) != 0; }

@@ -104,15 +104,15 @@ pindown_region* Cache::hit_without_lock(const Request& request) noexcept {
   return nullptr;
 }
 
-// If an idle region declines the request, `wanted` becomes a piece of that: large enough that a few dozen
-// serve every small request there. With no `wanted`, there will be no miss, so that region serves after all.
-Region* Cache::hit_with_lock_unlocking(CacheLock& lock, const Request& request, RegionSpec* wanted) noexcept {
+// If an idle region declines the request, `piece` is set to a part of that: large enough that a few dozen
+// serve every small request there. With no `piece`, there will be no miss, so that region serves after all.
+Region* Cache::hit_with_lock_unlocking(CacheLock& lock, const Request& request, Range* piece) noexcept {
   while (Region* region = lookup_.find(request)) {
-    if (wanted != nullptr && region->declines(request.transfer)) {
+    if (piece != nullptr && region->declines(request.transfer)) {
       if (!lookup_.references().held(*region)) {
         const uintptr_t mask = std::max(std::bit_floor(region->range().size() / 32), page_size()) - 1;
-        const Range piece{wanted->bytes.begin & ~mask, ((wanted->bytes.end - 1) | mask) + 1};
-        wanted->bytes = piece.intersection(region->spec().bytes);
+        const Range bytes = request.transfer.bytes();
+        *piece = region->spec().bytes.intersection({bytes.begin & ~mask, ((bytes.end - 1) | mask) + 1});
         return nullptr;
       }
       Lookup::stop_declining(*region);
@@ -139,13 +139,13 @@ Region* Cache::hit_with_lock_unlocking(CacheLock& lock, const Request& request, 
 
 // The call may leave the lock unlocked when it throws.
 template <typename Call>
-auto Cache::noting_refusal(CacheLock& lock, Call call) {
-  const uint64_t releases = room_.releases();
+auto Cache::noting_failure(CacheLock& lock, Call call) {
+  const uint64_t events = room_.events();
   try {
     return call();
   } catch (const Error& error) {
     if (!lock.owns_lock()) lock.lock();
-    if (out_of_room(error.code())) room_.note_refusal(releases);
+    room_.note_failure(events, out_of_room(error.code()));
     lock.unlock();  // as a throw takes the loader's lock
     throw;
   }
@@ -153,14 +153,14 @@ auto Cache::noting_refusal(CacheLock& lock, Call call) {
 
 // It goes round again when a miss has come upon a GPU's driver, or another thread's pin of the same memory.
 // It waits for such a pin only once, as one that cannot be kept serves nobody else.
-Region& Cache::hit_or_miss_unlocking(CacheLock& lock, Request& request, RegionSpec& wanted, bool trusted,
-                                     std::unique_ptr<DeviceMemory>& device) {
+Region& Cache::hit_or_miss_unlocking(CacheLock& lock, Request& request, const RegionSpec& wanted,
+                                     bool trusted, std::unique_ptr<DeviceMemory>& device) {
   constexpr int kMostRoundsToShare = 4;
   bool may_share = trusted;
   for (int round = 1;; ++round) {
     const bool may_reuse = trusted && lookup_.index().has_overlap(wanted.bytes, wanted.iova_offset);
     if (may_reuse) {
-      if (Region* region = hit_with_lock_unlocking(lock, request, &wanted)) return *region;
+      if (Region* region = hit_with_lock_unlocking(lock, request, &request.piece)) return *region;
       const Region* twin = may_share ? lookup_.find_cover(request, Region::State::pinning) : nullptr;
       if (twin != nullptr) {
         await_unlocking(
@@ -187,7 +187,7 @@ Region& Cache::hit_or_miss_unlocking(CacheLock& lock, Request& request, RegionSp
 }
 
 pindown_region* Cache::acquire(Request request) {
-  RegionSpec wanted = registrar_.spec_for(request);
+  const RegionSpec wanted = registrar_.spec_for(request);
   const bool trusted = !request.exact && probe(wanted.bytes);
   if (pindown_region* found = trusted ? hit_without_lock(request) : nullptr) return found;
 
@@ -195,7 +195,7 @@ pindown_region* Cache::acquire(Request request) {
   std::unique_ptr<DeviceMemory> device;  // before the lock, so that it is freed without that
   CacheLock lock = lock_and_catch_up();
   const Region* region =
-      noting_refusal(lock, [&] { return &hit_or_miss_unlocking(lock, request, wanted, trusted, device); });
+      noting_failure(lock, [&] { return &hit_or_miss_unlocking(lock, request, wanted, trusted, device); });
   lookup_.extend_own_counters();
   lock.unlock();
   if (region->has(Region::kWasKept)) {
@@ -257,7 +257,7 @@ pindown_key Cache::make_key(Region& region, size_t domain) {
   std::ignore = valid(region);
   CacheLock lock = lock_and_catch_up();
   pindown_key key{};
-  noting_refusal(lock, [&] {
+  noting_failure(lock, [&] {
     while (!Domains::find(region, domain, key)) domains_.register_unlocking(lock, region, domain);
   });
   return key;

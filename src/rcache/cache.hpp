@@ -20,7 +20,10 @@ class Cache : public pindown_inline_cache {
   bool finish_hit(pindown_region* referenced, const Transfer& transfer) noexcept {
     if (referenced == nullptr) return false;
     auto& entry = *static_cast<LookupEntry*>(referenced);
-    if (!lookup_.finish_hit(entry.region(), transfer)) return take_back(entry), false;
+    if (!lookup_.finish_hit(entry.region(), transfer)) {
+      take_back(entry);
+      return false;
+    }
     settle_if_due(entry);
     return true;
   }
@@ -69,11 +72,11 @@ class Cache : public pindown_inline_cache {
 
   [[nodiscard]] bool probe(Range bytes);
   pindown_region* hit_without_lock(const Request& request) noexcept;
-  Region* hit_with_lock_unlocking(CacheLock& lock, const Request& request, RegionSpec* wanted) noexcept;
-  Region& hit_or_miss_unlocking(CacheLock& lock, Request& request, RegionSpec& wanted, bool trusted,
+  Region* hit_with_lock_unlocking(CacheLock& lock, const Request& request, Range* piece) noexcept;
+  Region& hit_or_miss_unlocking(CacheLock& lock, Request& request, const RegionSpec& wanted, bool trusted,
                                 std::unique_ptr<DeviceMemory>& device);
   template <typename Call>
-  auto noting_refusal(CacheLock& lock, Call call);
+  auto noting_failure(CacheLock& lock, Call call);
   void settle_if_due(LookupEntry& entry) noexcept;
 
   CacheLock lock_and_catch_up();

@@ -5,13 +5,16 @@
 namespace pindown::detail {
 
 bool Domains::find(const Region& region, size_t domain, pindown_key& key) noexcept {
-  if (domain == 0)
-    return key = {region.entry->handle(), region.entry->keys().lkey, region.entry->keys().rkey}, true;
+  if (domain == 0) {
+    key = {region.entry->handle(), region.entry->keys().lkey, region.entry->keys().rkey};
+    return true;
+  }
   const RegionExtras* extras = region.extras.load(std::memory_order_acquire);
   if (extras == nullptr || domain > extras->domain_keys.size()) return false;
   const DomainKey& known = extras->domain_keys[domain - 1];
   if (known.backend.load(std::memory_order_acquire) == nullptr) return false;
-  return key = {known.handle, known.keys.lkey, known.keys.rkey}, true;
+  key = {known.handle, known.keys.lkey, known.keys.rkey};
+  return true;
 }
 
 void Domains::register_unlocking(CacheLock& lock, Region& region, size_t domain) {

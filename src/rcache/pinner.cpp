@@ -2,7 +2,6 @@
 
 #include "base/error.hpp"
 #include "base/process_status.hpp"
-#include "config/system_limits.hpp"
 
 namespace pindown::detail {
 
@@ -32,6 +31,12 @@ Amount Pinner::make_room_unlocking(CacheLock& lock, const Region& region, Amount
   return {};
 }
 
+// The cache is if it has had more pinned since the limit last changed, as with a ring that root has made.
+bool Pinner::is_exempt_from(uint64_t limit) noexcept {
+  if (std::exchange(known_limit_, limit) != limit) peak_under_old_limit_ = stats_.peak_bytes;
+  return stats_.peak_bytes > std::max(limit, peak_under_old_limit_);
+}
+
 // Each round evicts twice as much as the last. Other threads may take the room, or keep making a little, so
 // the rounds are counted.
 Pinner::Outcome Pinner::pin(const Order& order) noexcept {
@@ -52,8 +57,7 @@ Pinner::Outcome Pinner::pin(const Order& order) noexcept {
     const bool lacks_memory = outcome.error == ENOMEM;
     Amount& wanted = lacks_memory ? for_memory : for_slot;
     CacheLock lock(mutex_);
-    // If the cache has had more than the limit pinned, it is exempt, as a ring that root has made stays.
-    const uint64_t system_limit = stats_.peak_bytes <= stated_limit ? stated_limit : UINT64_MAX;
+    const uint64_t system_limit = locks_memory && !is_exempt_from(stated_limit) ? stated_limit : UINT64_MAX;
     if (lacks_memory && bytes > system_limit) return {E2BIG, outcome.backends_text, true};
     const Amount freed = make_room_unlocking(lock, region, wanted, system_limit);
     lock.unlock();

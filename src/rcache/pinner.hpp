@@ -1,6 +1,7 @@
 // Pins a region in a domain. When the backend refuses for want of room, it evicts and tries again.
 #pragma once
 
+#include "config/system_limits.hpp"
 #include "rcache/device_regions.hpp"
 
 namespace pindown::detail {
@@ -43,6 +44,8 @@ class Pinner {
 
  private:
   static Outcome pin_once(const Order& order) noexcept;
+  // These two need the lock.
+  bool is_exempt_from(uint64_t limit) noexcept;
   Amount make_room_unlocking(CacheLock& lock, const Region& region, Amount wanted,
                              uint64_t system_limit) noexcept;
 
@@ -52,6 +55,8 @@ class Pinner {
   Evictor& evictor_;
   DeviceRegions& devices_;
   const pindown_stats& stats_;
+  uint64_t known_limit_ = pin_limit();
+  uint64_t peak_under_old_limit_ = 0;
 };
 
 }  // namespace pindown::detail

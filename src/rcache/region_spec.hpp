@@ -12,6 +12,8 @@ namespace pindown::detail {
 inline constexpr unsigned kRights = PINDOWN_ACCESS_LOCAL_WRITE | PINDOWN_ACCESS_REMOTE_WRITE |
                                     PINDOWN_ACCESS_REMOTE_READ | PINDOWN_ACCESS_REMOTE_ATOMIC |
                                     PINDOWN_ACCESS_MW_BIND;
+inline constexpr unsigned kWriteRights =
+    PINDOWN_ACCESS_LOCAL_WRITE | PINDOWN_ACCESS_REMOTE_WRITE | PINDOWN_ACCESS_REMOTE_ATOMIC;
 static_assert(kRights == PINDOWN_INLINE_RIGHTS);
 
 // Whether what was granted has all the rights that are wanted, and the same modes.
@@ -60,6 +62,7 @@ struct Request {
   Range bounds = kAllAddresses;  // the region must stay within these
   const CallersDmabuf* dmabuf = nullptr;
   bool in_one_slot = false;  // of a space, which `bounds` is
+  Range piece{};             // of a bulky region, to register in place of its own pages if that works
   // Set if it would rather share another thread's registration. It is Lookup::insertions at the latest
   // search.
   std::optional<uint64_t> searched_at = std::nullopt;

@@ -54,13 +54,17 @@ Region* Registrar::miss_unlocking(CacheLock& lock, const Request& request, const
   const Amount size = charge_for(wanted);
   const bool fits = evictor_.fits(size);
   budget_.look_at_a_miss_unlocking(lock, size.bytes, !fits);
-  if (may_merge) {
-    const RegionSpec merged = plan_merge(lookup_.index(), lookup_.references(), wanted,
-                                         {request.bounds, longest_merge(), policy_.now(), merge_rights_});
-    if (!wanted.covers(merged) && evictor_.fits(charge_for(merged))) {
-      const Attempt attempt = register_unlocking(lock, {request, merged, Purpose::merge});
-      if (attempt.is_settled()) return conclude(lock, request, attempt);
-    }
+  RegionSpec wider = wanted;
+  if (!request.piece.empty()) {
+    wider.bytes = request.piece;
+    evictor_.make_room_unlocking(lock, charge_for(wider));
+  } else if (may_merge) {
+    wider = plan_merge(lookup_.index(), lookup_.references(), wanted,
+                       {request.bounds, longest_merge(), policy_.now(), merge_rights_});
+  }
+  if (!wanted.covers(wider) && evictor_.fits(charge_for(wider))) {
+    const Attempt attempt = register_unlocking(lock, {request, wider, Purpose::merge});
+    if (attempt.is_settled()) return conclude(lock, request, attempt);
   }
   Plan plan{request, wanted, request.exact ? Purpose::exact : Purpose::cache, nullptr, drivers_asked};
   if (!fits) {
@@ -74,17 +78,20 @@ Region* Registrar::miss_unlocking(CacheLock& lock, const Request& request, const
 // be written, the backend is first asked about that one alone. The monitor's knowledge is quicker than the
 // kernel's, but does not tell which pages can be written.
 Registrar::Attempt Registrar::try_suspect_page_unlocking(CacheLock& lock, const Plan& plan) noexcept {
-  constexpr size_t kWorthAQuestion = size_t{1} << 20;
+  const size_t harmless = std::clamp<uint64_t>(budget_.configured().bytes / 16, 64 << 10, 1 << 20);
   const Range pages = plan.spec.pages();
   if (backend_.pins_on_demand(plan.spec.access) || budget_.limits().forbid(charge_for(plan.spec)) ||
-      (pages.size() < kWorthAQuestion && lookup_.changes().subscription().knows_of(pages)))
+      (pages.size() <= harmless && lookup_.changes().subscription().knows_of(pages)))
     return {};
   Plan trial = {plan.request, plan.spec, Purpose::trial, nullptr, plan.drivers_asked};
+  const bool has_room = !budget_.limits().forbid(budget_.used() + Amount{page_size(), 1});
   bool is_mapped = true;
   {
     const Unlocked unlocked(lock);
     const Range page = Mappings().first_unwritable(pages);
-    if (page.empty()) return {};
+    // A pin that may well succeed must keep to a hard limit.
+    if (page.empty() || (!has_room && (plan.spec.access & kWriteRights) == 0 && is_readable(page.begin)))
+      return {};
     trial.spec.bytes = page.intersection(plan.spec.bytes);
     is_mapped = raw_syscall(SYS_msync, page.begin, page.size(), MS_ASYNC) != -ENOMEM;
   }
@@ -179,7 +186,9 @@ Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const Plan& pl
     attempt.obstacle = Obstacle::twin;
     return attempt;
   }
-  const bool weighs = plan.device == nullptr && may_cost_huge_pages(plan.spec);
+  const uint64_t turn = ++pins_begun_;
+  const bool weighs =
+      pins_begun_ == pins_ended_ + 1 && plan.device == nullptr && may_cost_huge_pages(plan.spec);
   begin(*region, plan);
 
   // 2. Watch, and then pin.
@@ -188,9 +197,11 @@ Registrar::Attempt Registrar::register_unlocking(CacheLock& lock, const Plan& pl
     plan.device != nullptr ? pin_device(*region, plan, attempt)
                            : watch_and_pin(*lock.mutex(), *region, plan, weighs, attempt);
   }
+  ++pins_ended_;
   const bool pinned = attempt.outcome.error == 0;
   if (pinned) {
-    region->extra_pages = attempt.outcome.extra_pages;
+    region->extra_pages =
+        turn == pins_begun_ ? attempt.outcome.extra_pages : 0;  // or it has weighed another too
     if (region->extra_pages != 0) budget_.charge({region->extra_pages * page_size(), 0});
     attempt.region = region;
     ++stats_.pins;
@@ -312,13 +323,14 @@ const Refusal* Registrar::watch(std::mutex& mutex, const Region& region) noexcep
   }
 }
 
-// It replaces the regions that it covers, unless it will itself end at its release.
+// It replaces the idle regions that it covers, unless it will itself end at its release.
 void Registrar::publish(Region& region) noexcept {
   const RegionSpec spec = region.spec();
   if (region.overlapped)
     stats_.merges += retirement_.retire_overlapping(
         region.range(), spec.iova_offset, PINDOWN_END_MERGED, [&](const Region& other) {
-          return !region.over_budget && other.state == State::cached && spec.covers(other.spec());
+          return !region.over_budget && other.state == State::cached && spec.covers(other.spec()) &&
+                 !lookup_.references().held(other);
         });
   constexpr size_t kLeastBulky = size_t{1} << 20;
   if (region.charged_pins != 0 && region.range().size() > std::max(budget_.wall() / 4, kLeastBulky))

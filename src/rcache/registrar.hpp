@@ -92,6 +92,8 @@ class Registrar {
   DeviceRegions& devices_;
   Pinner& pinner_;
   pindown_stats& stats_;
+  uint64_t pins_begun_ = 0;
+  uint64_t pins_ended_ = 0;
 };
 
 }  // namespace pindown::detail

@@ -16,7 +16,8 @@ namespace {
 
 struct Registry {
   std::mutex mutex;
-  std::list<Cache*> caches;  // nodes are made and freed outside the lock
+  std::atomic<unsigned> forks = 0;  // that have the lock, or want it
+  std::list<Cache*> caches;         // nodes are made and freed outside the lock
   pindown_stats retired{};
   pindown_figures retired_figures{};
   UncachedCounts uncached;
@@ -39,6 +40,7 @@ void add(pindown_stats& sum, const pindown_stats& one) {
 }
 
 void before_fork() {
+  ++registry.forks;
   registry.mutex.lock();
   for (Cache* cache : registry.caches) cache->before_fork();
 }
@@ -46,6 +48,7 @@ void before_fork() {
 void after_fork() {
   for (Cache* cache : registry.caches) cache->after_fork();
   registry.mutex.unlock();
+  --registry.forks;
 }
 
 // Registered at load, so that the handlers of code that calls us with its own locks held run before ours.
@@ -54,6 +57,7 @@ const int fork_handlers = pthread_atfork(before_fork, after_fork, [] {
   registry.retired_figures = {};
   new (&registry.uncached) UncachedCounts;
   ReferenceCounts::forget_other_threads();
+  registry.forks = 1;
   after_fork();
 });
 
@@ -79,8 +83,13 @@ void yield_at_forks() noexcept {
       nullptr, nullptr);
 }
 
+// Another library's handler for a fork may be waiting for this thread to end. The counts can stay as they
+// are.
 void note_end_of_thread(size_t index) noexcept {
-  const std::lock_guard locked(registry.mutex);
+  for (Backoff backoff; !registry.mutex.try_lock(); backoff.pause()) {
+    if (registry.forks != 0) return;
+  }
+  const std::lock_guard locked(registry.mutex, std::adopt_lock);
   for (Cache* cache : registry.caches) cache->note_end_of_thread(index);
 }
 

@@ -12,20 +12,22 @@ class RoomSignal {
   int descriptor(Subscription& subscription) { return wake_.open(subscription); }
   void clear() noexcept { wake_.set_raised(false); }
 
-  [[nodiscard]] uint64_t releases() const noexcept { return releases_; }
+  // It moves at each release that is reported, and at each failure.
+  [[nodiscard]] uint64_t events() const noexcept { return events_; }
   void note_release() noexcept {
-    ++releases_;
+    ++events_;
     if (std::exchange(is_awaited_, false)) wake_.set_raised(true);
   }
-  // A release during the call may have come too late for it.
-  void note_refusal(uint64_t releases_at_its_start) noexcept {
-    is_awaited_ = true;
-    if (releases_ != releases_at_its_start) wake_.set_raised(true);
+  // A release during the call may have come too late for it, and its own pin may have had another call's
+  // room.
+  void note_failure(uint64_t events_at_its_start, bool lacks_room) noexcept {
+    is_awaited_ = is_awaited_ || lacks_room;
+    if (events_++ != events_at_its_start && is_awaited_) wake_.set_raised(true);
   }
 
  private:
   WakeDescriptor wake_;
-  uint64_t releases_ = 0;
+  uint64_t events_ = 0;
   bool is_awaited_ = false;
 };
 

@@ -12,7 +12,7 @@ namespace {
 
 std::mutex starting;
 std::atomic<Recycler*> recycler;
-std::atomic<const char*> latest_objection;
+std::atomic<const char*> latest_obstacle;
 
 // Calls the member, unless there is no recycler.
 template <auto member, typename Result, typename... Arguments>
@@ -35,7 +35,7 @@ void forget_parents_recycler() {
 
 const char* try_to_start() noexcept try {
   if (pindown_preload_attach_1 == nullptr) return "the program was not started by `pindown run`";
-  if (const char* objection = pindown_preload_attach_1(&kCalls)) return objection;
+  if (const char* obstacle = pindown_preload_attach_1(&kCalls)) return obstacle;
   static const int status = pthread_atfork(give_back_before_fork, nullptr, forget_parents_recycler);
   if (status != 0) throw std::bad_alloc();
   const std::lock_guard locked(starting);
@@ -47,9 +47,9 @@ const char* try_to_start() noexcept try {
 
 }  // namespace
 
-const char* start_recycling() noexcept { return latest_objection = try_to_start(); }
+const char* start_recycling() noexcept { return latest_obstacle = try_to_start(); }
 
-const char* why_not_recycling() noexcept { return latest_objection; }
+const char* why_not_recycling() noexcept { return latest_obstacle; }
 
 RecycledCounts* recycled_counts() noexcept {
   Recycler* const running = recycler;

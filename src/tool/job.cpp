@@ -76,6 +76,14 @@ double Job::start() const { return start_of(processes.front()); }
 
 double Job::end() const { return std::ranges::max(processes, {}, &ProcessStats::end)->end; }
 
+double Job::latest_end() const {
+  constexpr double kWeek = 7 * 24 * 3600;
+  const auto may_have_gone_on = [](const ProcessStats* one) { return !one->finished && !one->sees_a_cache; };
+  return end() + (std::ranges::any_of(processes, may_have_gone_on) ? kWeek : 0);
+}
+
+bool Job::has_finished() const { return std::ranges::all_of(processes, &ProcessStats::finished); }
+
 Protection Job::protection() const {
   return std::ranges::min(processes, {}, &ProcessStats::protection)->protection;
 }

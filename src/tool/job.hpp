@@ -24,6 +24,9 @@ struct Job {
   [[nodiscard]] const ProcessStats& leader() const;
   [[nodiscard]] double start() const;
   [[nodiscard]] double end() const;
+  // A process with no cache does not update its file. If it was killed, it may have run for a week more.
+  [[nodiscard]] double latest_end() const;
+  [[nodiscard]] bool has_finished() const;
   [[nodiscard]] Protection protection() const;
   [[nodiscard]] std::set<std::string> hosts() const;
   // Those that left no file, by the size of the job that the others report.

@@ -40,9 +40,12 @@ void add_facts(const Job& job, Table& rows) {
   rows.push_back({"job", job.name + (leader.user.empty() ? "" : ", of " + leader.user)});
   rows.push_back({"program", leader.program});
   rows.push_back({"processes", text_of(job.processes.size(), ", on ", hosts_text(job.hosts()))});
-  rows.push_back(leader.start ? Table::value_type{"started", time_text(job.start()) + ", and ran for " +
-                                                                 seconds_text(job.end() - job.start())}
-                              : Table::value_type{"written", time_text(job.end())});
+  rows.push_back(leader.start
+                     ? Table::value_type{"started", time_text(job.start()) +
+                                                        (job.has_finished() ? ", and ran for "
+                                                                            : ", and ran for at least ") +
+                                                        seconds_text(job.end() - job.start())}
+                     : Table::value_type{"written", time_text(job.end())});
   if (const auto unfinished = std::ranges::count(job.processes, false, &ProcessStats::finished))
     rows.push_back(
         {"",
@@ -80,16 +83,21 @@ void add_protection(const Job& job, const Runs& missing, Table& rows) {
   if (!missing.empty()) rows.push_back({"", "MISSING: ranks " + runs_text(missing) + " left no file"});
 }
 
-void add_savings(const Figures& sum, Table& rows) {
+void add_savings(const Job& job, const Figures& sum, Table& rows) {
   if (!sum.stale_requests)
-    return rows.push_back({"saved", "unknown: only pindown's hooks can tell, from release 0.3"});
+    return rows.push_back({"saved", job.leader().start
+                                        ? "unknown: only pindown's hooks can tell, and the monitor was `" +
+                                              job.leader().monitor_name + '`'
+                                        : "unknown: the files are from before release 0.3"});
   const std::string changes =
       counted(sum_of(sum.unseen_by_source), "change", "changes") + " to cached memory";
-  rows.push_back({"saved", sum.stale_requests == 0U
-                               ? "0 requests. A stock stack would have missed " + changes + "."
-                               : "YES: a stock stack would have missed " + changes +
-                                     ", and given old pages to at least " +
-                                     counted(*sum.stale_requests, "later request", "later requests") + "."});
+  rows.push_back(
+      {"saved", sum.stale_requests == 0U
+                    ? text_of("0 requests", job.has_finished() ? "" : " until the files were last written") +
+                          ". A stock stack would have missed " + changes + "."
+                    : "YES: a stock stack would have missed " + changes +
+                          ", and given old pages to at least " +
+                          counted(*sum.stale_requests, "later request", "later requests") + "."});
   for (const auto& [source, count] : sum.unseen_by_source)
     rows.push_back({"", counted(count, "change", "changes") + " by " + source});
 }
@@ -171,7 +179,7 @@ void print_job(const Job& job, const Runs& missing) {
   add_facts(job, rows);
   rows.emplace_back();
   add_protection(job, missing, rows);
-  if (sum.sees_a_cache) add_savings(sum, rows);
+  if (sum.sees_a_cache) add_savings(job, sum, rows);
   rows.emplace_back();
   add_costs(sum, rows);
   if (job.protection() != Protection::opted_out) add_recycling(job, sum, rows);
@@ -186,8 +194,10 @@ void print_job(const Job& job, const Runs& missing) {
               << one["median"] << '\n';
   }
   const Json advice = advice_for(job.processes);
-  std::cout << (advice.empty() && missing.empty() ? "\nThere is nothing to change.\n"
-                                                  : "\nWhat to change:\n");
+  const char* without_advice = job.has_finished()
+                                   ? "\nThere is nothing to change.\n"
+                                   : "\nThe figures are incomplete, as the job has not finished by itself.\n";
+  std::cout << (advice.empty() && missing.empty() ? without_advice : "\nWhat to change:\n");
   for (const Json& one : advice)
     std::cout << "  " << printable(one["text"].get<std::string>()) << " (" << one["processes"] << " of "
               << job.processes.size() << ")\n";

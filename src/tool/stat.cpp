@@ -38,7 +38,7 @@ std::function<bool(const Job&)> filter_for(const Arguments& arguments) {
     const auto allows = [](const std::vector<std::string>& wanted, const std::string& value) {
       return wanted.empty() || std::ranges::count(wanted, value) != 0;
     };
-    return job.end() >= since && job.start() < until &&
+    return job.latest_end() >= since && job.start() < until &&
            allows(arguments.protections, name_of(job.protection())) &&
            (!arguments.unprotected || is_unprotected(job.protection())) &&
            allows(arguments.users, job.leader().user) &&
@@ -113,7 +113,8 @@ int stat(const Arguments& arguments) {
   if (std::ranges::any_of(jobs, job::is_unprotected, &Job::protection)) return kFindings;
   // Before version 3, a rank that was killed left no file either.
   const auto lacks_ranks = [](const Job& job) { return job.leader().start && !job.missing_ranks().empty(); };
-  return files.has_a_folder && std::ranges::any_of(jobs, lacks_ranks) ? kNotKnown : kFine;
+  const bool lacks_files = !files.skipped.empty() || files.forbidden != 0;
+  return lacks_files || (files.has_a_folder && std::ranges::any_of(jobs, lacks_ranks)) ? kNotKnown : kFine;
 }
 
 }  // namespace pindown::tool

@@ -17,13 +17,19 @@ struct Totals {
   explicit Totals(const Seen& processes) {
     if (processes.empty()) node = 0;
     for (const NodeProcess& one : processes) {
+      unknown += one.pinned_bytes ? 0 : 1;
       if (!one.pinned_bytes) continue;
       node = node.value_or(0) + *one.pinned_bytes;
       users[one.user] += *one.pinned_bytes;
       if (!one.job.empty()) jobs[{one.user, one.job}] += *one.pinned_bytes;
     }
+    if (unknown == 0) return;
+    if (node == 0U) node.reset();
+    std::erase_if(users, [](const auto& user) { return user.second == 0; });
+    std::erase_if(jobs, [](const auto& job) { return job.second == 0; });
   }
 
+  size_t unknown = 0;  // processes that the totals leave out
   std::optional<uint64_t> node;
   std::map<std::string, uint64_t> users;
   std::map<std::pair<std::string, std::string>, uint64_t> jobs;
@@ -67,7 +73,11 @@ void print_for_a_reader(const Seen& now, const Seen& before) {
   print_table(rows);
 
   const Totals totals(now);
-  Table sums{{}, {"Pinned in all", pinned_text(totals.node)}};
+  Table sums{{},
+             {"Pinned in all", pinned_text(totals.node) +
+                                   (totals.unknown != 0 ? ", and an unknown amount by " +
+                                                              counted(totals.unknown, "process", "processes")
+                                                        : "")}};
   for (const auto& [user, bytes] : totals.users) {
     sums.push_back({"  by " + user, pinned_text(bytes)});
     for (const auto& [job, part] : totals.jobs) {
@@ -85,6 +95,7 @@ void print_as_json(const Seen& processes) {
   const Totals totals(processes);
   Json report = new_report("top", 2);
   report.update({{"pinned_bytes", or_null(totals.node)},
+                 {"unknown_processes", totals.unknown},
                  {"users", Json::array()},
                  {"jobs", Json::array()},
                  {"processes", Json::array()}});
@@ -144,6 +155,8 @@ void print_for_prometheus(const Seen& processes) {
   const Totals totals(processes);
   begin("node_pinned_bytes", "gauge", "Pinned by all the processes that are shown, by the kernel's count.");
   if (totals.node) std::cout << "pindown_node_pinned_bytes " << *totals.node << '\n';
+  begin("unknown_processes", "gauge", "Processes whose pinned memory is unknown, and in no total.");
+  std::cout << "pindown_unknown_processes " << totals.unknown << '\n';
   begin("user_pinned_bytes", "gauge", "Pinned by a user.");
   for (const auto& [user, bytes] : totals.users)
     std::cout << "pindown_user_pinned_bytes{" << label("user", user) << "} " << bytes << '\n';

@@ -3,8 +3,8 @@
 
 #include <pindown/space.hpp>
 
-#include "tool/check/memory.hpp"
 #include "support/mock_backend.hpp"
+#include "tool/check/memory.hpp"
 
 namespace pindown::test {
 namespace {
@@ -337,7 +337,7 @@ TEST_F(Slots, BadInputIsRefused) {
   EXPECT_EQ(drained, 0);
 }
 
-TEST_F(WithMock, ListenerHearsOfAMergeOnlyWhenNoKeyCanBeHandedOut) {
+TEST_F(WithMock, MergeEndsNoRegionWhoseKeyMayStillBeSent) {
   struct : Listener {
     void ended(const pindown_region* /*region*/, pindown_end_cause cause) noexcept override {
       causes.push_back(cause);
@@ -351,7 +351,8 @@ TEST_F(WithMock, ListenerHearsOfAMergeOnlyWhenNoKeyCanBeHandedOut) {
   hits(own, pages.all());
   EXPECT_TRUE(heard.causes.empty());
   held.reset();
-  EXPECT_EQ(heard.causes, std::vector{PINDOWN_END_MERGED});
+  own.flush();
+  EXPECT_EQ(heard.causes.size(), 2U);
 }
 
 }  // namespace

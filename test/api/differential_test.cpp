@@ -119,7 +119,9 @@ TEST_P(Differential, CacheChangesNoResult) {
       const Comparison found = compare({&cached[first], kCalls}, {&plain[first], kCalls});
       if (found.verdict == Verdict::one_mapping_more) ++apart;
       if (found.verdict == Verdict::one_mapping_fewer) ++joined;
-      const bool too_many = GetParam().backstop ? apart > 2 + wanted / kCalls / 200 : apart + joined != 0;
+      const uint64_t rare = GetParam().backstop ? 2 + wanted / kCalls / 200 : 0;
+      const uint64_t common = GetParam().backstop && kernel_is_before("6.2") ? wanted / kCalls / 2 : 0;
+      const bool too_many = apart > rare || joined > rare + common;
       ASSERT_TRUE(found.verdict != Verdict::wrong && !too_many)
           << "with seed " << seed << ":\n"
           << found.story << "\n\nIn short:\n"

@@ -85,11 +85,12 @@ TEST_F(Domains, EndedRegionShowsTheKeysThatItHasAndGetsNoMore) {
   EXPECT_TRUE(refused(pindown_region_key(nullptr, region, 2, &read), ENOENT, "no key"));
 }
 
-TEST_F(Domains, RegionThatWasMergedAwayStillGetsItsKeys) {
+TEST_F(Domains, HeldRegionThatALargerOneCoversGetsKeysUntilItsMemoryChanges) {
   const Registration held = cache.acquire(pages.span(1), kWrite);
   hits(cache, pages.span(0, 4));
-  EXPECT_FALSE(held.valid());
   EXPECT_EQ(mocks[1].behind(held.key(1).handle).address, pages.at(1));
+  pages.discard(1);
+  EXPECT_EQ(status_of_key(cache, held, 2), -ESTALE);
 }
 
 TEST_F(Domains, ThreadsThatAskAtOnceShareOnePin) {

@@ -65,6 +65,29 @@ TEST_F(Pressure, SmallRequestsInALargeRegionSeldomMiss) {
   EXPECT_EQ(cache.acquire(pages.span(7), kWrite).handle(), pool.handle()) << "it is held anyway";
 }
 
+TEST_F(Pressure, SmallRequestInALargeRegionIsServedBesideABadPage) {
+  hits(cache, units(0, 4));
+  mock.on_pin = [](const MockBackend::Pin& pin) { return pin.length > kPage ? -EFAULT : 0; };
+  EXPECT_EQ(status_of(cache, pages.span(300)), 0);
+}
+
+TEST_F(Pressure, ReadOnlyBufferKeepsToAHardLimit) {
+  const Pages constant(2 * kUnit / kPage, PROT_READ);
+  hits(cache, units(0, 8));
+  hits(cache, constant.all(), kRead);
+  EXPECT_EQ(mock.peak_bytes(), 8 * kUnit);
+}
+
+TEST_F(Pressure, PinThatFailsWakesThoseWhoseRoomItHad) {
+  const int fd = cache.fd();
+  mock.on_pin = [&](const MockBackend::Pin&) {
+    std::jthread([&] { EXPECT_EQ(status_of(cache, units(8, 4)), -ENOMEM); }).join();
+    return -EIO;
+  };
+  EXPECT_EQ(status_of(cache, units(0, 6)), -EIO);
+  EXPECT_TRUE(readable(fd));
+}
+
 TEST_F(Pressure, RequestThatTheBackendRefusesEvictsNothing) {
   mock.on_pin = [&](const MockBackend::Pin& pin) {
     return pin.address + pin.length > units(23).data() ? -EFAULT : 0;
@@ -94,6 +117,8 @@ TEST_F(Pressure, NothingIsEvictedIfHeldRegionsAlonePassTheSystemsLimit) {
   const Registration held = limited.acquire(units(0, 5), kWrite);
   hits(limited, units(8));
   EXPECT_EQ(status_of(limited, units(16, 4)), -ENOMEM);
+  limit.set(3 * kUnit);
+  EXPECT_EQ(status_of(limited, units(16, 5)), -E2BIG);
   EXPECT_EQ(limited.stats().evictions, 0U);
 }
 

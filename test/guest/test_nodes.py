@@ -82,7 +82,8 @@ class TwoNodes(Case):
         self.assertEqual([(rank["rank"], rank["host"], rank["local_ranks"], rank["max_bytes"]) for rank in ranks],
                          [(0, "node1", 1, 64 << 20), (1, "node2", 1, 64 << 20)])
         summed = json.loads(self.call(PINDOWN, "stat", "--json", stats).stdout)
-        self.assertEqual((summed["hits"], summed["jobs"][0]["missing_ranks"]), (sum(rank["hits"] for rank in ranks), []))
+        self.assertEqual((summed["hits"], summed["jobs"][0]["missing_ranks"]),
+                         (sum(rank["hits"] for rank in ranks), []))
         self.assertEqual([(stack["way"], stack["ranks"]) for stack in summed["stacks"] if "UCX" in stack["name"]],
                          [("plugin", [0, 1])])
         self.assertTrue(all(rank["hits"] > 0 for rank in ranks))
@@ -123,7 +124,8 @@ class TwoNodes(Case):
         self.assertRegex(show("stat"), r"(?s)saved +YES.* by mpi_staleness.*exchange at .*mpi_staleness.c:\d+")
         self.call(*srun, STALENESS, "steady", env={**env, "PINDOWN_DISABLE": "yes"})
         job = self.start_waiting(*srun, STALENESS, "until_killed", env=env)
-        self.until(lambda: any(one.get("misses") for one in json.loads(self.call(PINDOWN, "top", "--json").stdout)["processes"]))
+        self.until(lambda: any(one.get("misses")
+                               for one in json.loads(self.call(PINDOWN, "top", "--json").stdout)["processes"]))
         self.assertRegex(show("top"), r"\nroot +\d+ +0 .* full +[\d.]+ MiB ")
         show("top", "--prometheus")
         self.call("scancel", "--signal=KILL", "--user=root")

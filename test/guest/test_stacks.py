@@ -90,7 +90,8 @@ class TwoDomains(Case):
             stats = self.folder / f"stats-{len(libfabric)}"
             self.assertEqual(self.play(PINDOWN, "run", "--profile", "--stats", stats, **libfabric), [("0", "12")] * 3)
             report = json.loads(self.call(PINDOWN, "stat", "--json", stats).stdout)
-            self.assertEqual([report[name] > 0 for name in ("stale_requests", "register_seconds", "hit_rate_by_bytes", "peak_bytes")], [True] * 4)
+            self.assertEqual([report[name] > 0 for name in ("stale_requests", "register_seconds", "hit_rate_by_bytes",
+                                                            "peak_bytes")], [True] * 4)
             self.assertGreater(sum(site["ends"]["changed"] for site in report["call_sites"]), 0)
 
 

@@ -57,6 +57,7 @@ int main(int argc, char** argv) {
     send_from(buffer, SIZE);
     send_from(small, SMALL);
   }
+  if (argc > 2 && strcmp(argv[2], "exec") == 0) return execlp("true", "true", NULL);
   if (argc > 2) {
     REQUIRE(puts("ready") >= 0 && fflush(stdout) == 0);
     while (getchar() != EOF) {

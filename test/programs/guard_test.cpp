@@ -28,7 +28,7 @@ namespace {
 // UCX's own hooks see no raw call.
 void discard_unseen(const Pages& pages) { inline_syscall(SYS_madvise, pages.at(), kPage, MADV_DONTNEED); }
 
-// A cache of UCX 1.13's, over a backend that counts.
+// A cache of UCX's, over a backend that counts.
 class Guard : public testing::Test {
  protected:
   void SetUp() override {
@@ -41,23 +41,29 @@ class Guard : public testing::Test {
   void TearDown() override { ucs_rcache_destroy(cache); }
 
   ucs_rcache_t* create() {
-    static const ucs_rcache_ops_t kOps{
-        [](void* self, ucs_rcache_t*, void*, ucs_rcache_region_t*, uint16_t) {
-          return ++static_cast<Guard*>(self)->registrations, UCS_OK;
-        },
-        [](void* self, ucs_rcache_t*, ucs_rcache_region_t*) { ++static_cast<Guard*>(self)->ended; },
-        [](void*, ucs_rcache_t*, ucs_rcache_region_t*, char* text, size_t) { *text = 0; }};
-    const ucs_rcache_params_t params{sizeof(ucs_rcache_region_t),
-                                     UCS_PGT_ADDR_ALIGN,
-                                     kPage,
-                                     UCM_EVENT_VM_UNMAPPED,
-                                     1000,
-                                     &kOps,
-                                     this,
-                                     0,
-                                     ULONG_MAX,
-                                     SIZE_MAX,
-                                     SIZE_MAX};
+    static ucs_rcache_ops_t ops{};
+    ops.mem_reg = [](void* self, ucs_rcache_t*, void*, ucs_rcache_region_t*, uint16_t) {
+      ++static_cast<Guard*>(self)->registrations;
+      return UCS_OK;
+    };
+    ops.mem_dereg = [](void* self, ucs_rcache_t*, ucs_rcache_region_t*) {
+      ++static_cast<Guard*>(self)->ended;
+    };
+    ops.dump_region = [](void*, ucs_rcache_t*, ucs_rcache_region_t*, char* text, size_t) { *text = 0; };
+    ucs_rcache_params_t params{};
+#if defined(NEWEST_UCX)
+    ops.merge = [](void*, ucs_rcache_t*, void*, ucs_rcache_region_t*){};
+    params.flags = UCS_RCACHE_FLAG_NEED_LRU_LOCK;
+#else
+    params.alignment = UCS_PGT_ADDR_ALIGN;
+    params.max_alignment = kPage;
+#endif
+    params.region_struct_size = sizeof(ucs_rcache_region_t);
+    params.ucm_events = UCM_EVENT_VM_UNMAPPED;
+    params.ucm_event_priority = 1000;
+    params.ops = &ops;
+    params.context = this;
+    params.max_regions = params.max_size = params.max_unreleased = SIZE_MAX;
     ucs_rcache_t* made = nullptr;
     EXPECT_EQ(ucs_rcache_create(&params, "test", nullptr, &made), UCS_OK);
     return made;
@@ -65,7 +71,11 @@ class Guard : public testing::Test {
   static void use(ucs_rcache_t* in, const Pages& used) { use(in, used.at(), kPage); }
   static void use(ucs_rcache_t* in, void* address, size_t length) {
     ucs_rcache_region_t* region = nullptr;
+#if defined(NEWEST_UCX)
+    EXPECT_EQ(ucs_rcache_get(in, address, length, UCS_PGT_ADDR_ALIGN, PROT_READ, nullptr, &region), UCS_OK);
+#else
     EXPECT_EQ(ucs_rcache_get(in, address, length, PROT_READ, nullptr, &region), UCS_OK);
+#endif
     ucs_rcache_region_put(in, region);
   }
   bool hits(const Pages& used) {

@@ -34,6 +34,12 @@ class Plugins(Case):
                          [("", "plugin"), (", other caches", "guard")])
         self.call(PROGRAMS / "guard_tests", "--gtest_filter=*HitsUntil*", status=1)
 
+    def test_guards_contracts_and_its_two_races_on_the_newest_ucx(self):
+        stats = self.with_stats(PROGRAMS / "newest_guard_tests",
+                                env={**self.conda("ucx-1.22"), "PINDOWN_UCX": "guard"})[1]
+        self.assertEqual([(stack["name"], stack["way"]) for stack in stats["stacks"]], [("UCX 1.22", "guard")])
+        self.call(PROGRAMS / "newest_guard_tests", "--gtest_filter=*HitsUntil*", status=1)
+
     def ucp_map(self, *prefix, **env):
         """Has UCP map memory. Returns what we said, whether its own cache was on, the way, and whether we counted."""
         stats = self.folder / f"stats-{next(RUNS)}"

@@ -15,7 +15,8 @@ class Records(Case):
         return {row["source"]: row["count"] for row in stats["unseen_by_source"]}, stats["stale_requests"]
 
     def test_changes_that_a_stock_stack_misses_are_counted_and_named(self):
-        for how, source in (("raw", "changed_buffer"), ("syscall", "changed_buffer"), ("punch", "a call on a shared file")):
+        for how, source in (("raw", "changed_buffer"), ("syscall", "changed_buffer"),
+                            ("punch", "a call on a shared file")):
             self.assertEqual(self.saved(CHANGER, how), ({source: 3}, 9), how)
         self.assertEqual(self.saved(PROGRAMS / "ucp_user", **ALONE), ({"ucp_user": 4}, 11))
         self.assertEqual(self.saved(PROGRAMS / "ucp_user", **ALONE, **self.conda("ucx-1.22"), PINDOWN_UCX="guard"),
@@ -25,14 +26,20 @@ class Records(Case):
     def test_job_that_was_not_saved_says_0_beside_any_stacks_hooks(self):
         rivals = ["pindown", "ucx,pindown", "pindown,ucx"] + ["ompi,pindown"] * (not is_at_least("ompi-c", "5"))
         for order in rivals:
-            rival = ["sh", "-c", f'RIVAL_ORDER={order} LD_PRELOAD="$LD_PRELOAD:{PROGRAMS}/librival_hooks.so" exec "$@"', "sh"]
+            rival = ["sh", "-c", f'RIVAL_ORDER={order} LD_PRELOAD="$LD_PRELOAD:{PROGRAMS}/librival_hooks.so" exec "$@"',
+                     "sh"]
             for how in ("nothing", "madvise", "munmap", "fixed", "shrink", "beside", "raw, munmap"):
                 self.assertEqual(self.saved(*rival, CHANGER, how), ({}, 0), (order, how))
+
+    def test_exec_keeps_the_record_of_a_program_that_had_a_cache(self):
+        self.call(PINDOWN, "run", "--stats", self.folder, CHANGER, "raw", "exec", env={"PINDOWN_MONITOR": "uffd"})
+        self.assertIn("PARTIAL", self.call(PINDOWN, "stat", self.folder, status=1).stdout)
 
     def test_time_and_bytes_are_recorded_for_our_cache_and_a_stacks_own(self):
         stats = self.with_stats(CHANGER, "munmap")[1]
         self.assertEqual((stats["bytes_hit"], stats["bytes_registered"]), (8 * 2**20 + 11 * 4096, 4 * 2**20 + 4096))
-        guarded = self.with_stats(PROGRAMS / "ucp_user", env={**ALONE, **self.conda("ucx-1.22"), "PINDOWN_UCX": "guard"})[1]
+        guarded = self.with_stats(PROGRAMS / "ucp_user",
+                                  env={**ALONE, **self.conda("ucx-1.22"), "PINDOWN_UCX": "guard"})[1]
         self.assertGreaterEqual(guarded["bytes_hit"], 7 << 18)
         for one in (stats, guarded):
             self.assertTrue(0 < one["register_seconds"] < time.time() - one["start"] + 1, one)
@@ -52,7 +59,8 @@ class Records(Case):
 
     def test_record_names_its_job_and_its_time(self):
         before = time.time()
-        stats = self.with_stats(CHANGER, "nothing", env={"SLURM_JOB_ID": 4711, "USER": "alice", "PINDOWN_MAX_BYTES": "5M"})[1]
+        stats = self.with_stats(CHANGER, "nothing",
+                                env={"SLURM_JOB_ID": 4711, "USER": "alice", "PINDOWN_MAX_BYTES": "5M"})[1]
         self.assertEqual([stats[name] for name in ("job", "user", "host", "max_bytes", "protection", "finished")],
                          ["4711", "alice", os.uname().nodename, 5 << 20, "full", True])
         self.assertEqual(f"pindown {stats['release']}\n", self.call(PINDOWN, "--version").stdout)
@@ -63,14 +71,18 @@ class Records(Case):
         self.until(lambda: any(json.loads(file.read_text())["hits"] for file in self.folder.glob("*.json")))
         process.send_signal(signal.SIGKILL)
         process.wait()
-        self.assertRegex(self.call(PINDOWN, "stat", self.folder).stdout, r"(?s)1 of the processes were killed.*\nhits +22,")
+        self.assertRegex(self.call(PINDOWN, "stat", self.folder).stdout,
+                         r"(?s)1 of the processes were killed.*\nhits +22,")
 
     def test_job_that_opts_out_leaves_a_record_and_loads_nothing_more(self):
         script = f'eval "$({PINDOWN} env --stats site)"; PINDOWN_DISABLE=yes "$@"'
-        self.call("sh", "-c", script, "sh", "mpirun", "--oversubscribe", "-n", 2, *OVER_OFI, PROGRAMS / "mpi_staleness", "munmap", cwd=self.folder)
-        self.assertRegex(self.call(PINDOWN, "stat", self.folder / "site", status=1).stdout, "UNPROTECTED.*PINDOWN_DISABLE.* ranks 0-1 on ")
+        self.call("sh", "-c", script, "sh", "mpirun", "--oversubscribe", "-n", 2, *OVER_OFI, PROGRAMS / "mpi_staleness",
+                  "munmap", cwd=self.folder)
+        self.assertRegex(self.call(PINDOWN, "stat", self.folder / "site", status=1).stdout,
+                         "UNPROTECTED.*PINDOWN_DISABLE.* ranks 0-1 on ")
         done, stats = self.with_stats("cat", "/proc/self/maps", env={"PINDOWN_DISABLE": "yes"})
-        self.assertEqual((stats["protection"], stats["finished"], "libpindown.so" in done.stdout), ("opted-out", True, False))
+        self.assertEqual((stats["protection"], stats["finished"], "libpindown.so" in done.stdout),
+                         ("opted-out", True, False))
 
     def test_statistics_never_cost_a_job_its_status(self):
         (self.folder / "gone").mkdir()
@@ -90,10 +102,12 @@ class Records(Case):
         (site / "2").symlink_to("/tmp")
         os.chown(site / "2", 1234, 1234, follow_symlinks=False)
         for job in ("1", "2", "../3"):
-            self.call(pindown, "run", "--stats", site / "%j/%u", "true", user=65534, cwd="/", env={"SLURM_JOB_ID": job, "USER": "nobody"})
+            self.call(pindown, "run", "--stats", site / "%j/%u", "true", user=65534, cwd="/",
+                      env={"SLURM_JOB_ID": job, "USER": "nobody"})
         self.call(pindown, "run", "--stats", site / "%j/%u", "true", env={"SLURM_JOB_ID": 4, "USER": "root"})
         files = sorted(site.glob("**/*.json"))
-        self.assertCountEqual([str(file.parent.relative_to(site)) for file in files], ["1/nobody", ".", "_._3/nobody", "4/root"])
+        self.assertCountEqual([str(file.parent.relative_to(site)) for file in files],
+                              ["1/nobody", ".", "_._3/nobody", "4/root"])
         self.assertEqual({file.stat().st_mode & 0o777 for file in files}, {0o600})
         for user, jobs in ((0, ["1", "2", "../3", "4"]), (65534, ["1", "2", "../3"])):
             report = json.loads(self.call(pindown, "stat", "--json", site / "%j/%u", user=user, cwd="/").stdout)
@@ -102,7 +116,8 @@ class Records(Case):
     def test_job_that_must_be_protected_fails_at_its_start(self):
         site = {**ALONE, "LD_PRELOAD": BUILD / "lib/pindown/libpindown-preload.so", "PINDOWN_REQUIRE": "Yes"}
         self.assertEqual(self.call(PROGRAMS / "ucp_user", env=site).stdout, "0 wrong\n")
-        for setting, why in (({"PINDOWN_MAX_BYTES": "lots"}, "PINDOWN_MAX_BYTES"), ({"PINDOWN_MONITOR": "uffd"}, "miss some changes")):
+        for setting, why in (({"PINDOWN_MAX_BYTES": "lots"}, "PINDOWN_MAX_BYTES"),
+                             ({"PINDOWN_MONITOR": "uffd"}, "miss some changes")):
             done = self.call(PROGRAMS / "ucp_user", env={**site, **setting}, status=125)
             self.assertRegex(done.stderr, rf"\Apindown: PINDOWN_REQUIRE is set.*{why}.*\n\Z")
         self.call(PINDOWN, "run", "true", env={"PINDOWN_REQUIRE": "yes", "PINDOWN_MONITOR": "uffd"}, status=125)

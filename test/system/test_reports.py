@@ -51,7 +51,11 @@ class Reports(Case):
 
     def test_quick_check_has_a_status_for_each_finding(self):
         has_device = bool(self.report("info")["devices"])
-        self.assertRegex(self.call(PINDOWN, "check", "--quick", status=0 if has_device else 3).stdout, r"\A(OK|UNTESTED).*\n\Z")
-        for env, words in (({"PINDOWN_MONITOR": "uffd"}, "misses some changes"), ({"PINDOWN_MONITOR": "module"}, "modprobe"),
-                           ({"PINDOWN_MAX_BYTES": "lots"}, "PINDOWN_MAX_BYTES"), ({"PINDOWN_MONITOR": "none"}, "no registration is kept")):
-            self.assertRegex(self.call(PINDOWN, "check", "--quick", env=env, status=1).stdout, rf"\AFAILED: .*{words}.*\n\Z")
+        self.assertRegex(self.call(PINDOWN, "check", "--quick", status=0 if has_device else 3).stdout,
+                         r"\A(OK|UNTESTED).*\n\Z")
+        for env, words in (({"PINDOWN_MONITOR": "uffd"}, "misses some changes"),
+                           ({"PINDOWN_MONITOR": "module"}, "modprobe"),
+                           ({"PINDOWN_MAX_BYTES": "lots"}, "PINDOWN_MAX_BYTES"),
+                           ({"PINDOWN_MONITOR": "none"}, "no registration is kept")):
+            self.assertRegex(self.call(PINDOWN, "check", "--quick", env=env, status=1).stdout,
+                             rf"\AFAILED: .*{words}.*\n\Z")

@@ -1,6 +1,7 @@
 """`pindown top`."""
 import json
 import os
+import shutil
 import signal
 import subprocess
 
@@ -13,7 +14,8 @@ RANK = {"OMPI_COMM_WORLD_RANK": 5, "OMPI_COMM_WORLD_SIZE": 8, "OMPI_COMM_WORLD_L
 
 class Top(Case):
     def running(self, pindown=PINDOWN, **options):
-        return {one["pid"]: one for one in json.loads(self.call(pindown, "top", "--json", **options).stdout)["processes"]}
+        return {one["pid"]: one
+                for one in json.loads(self.call(pindown, "top", "--json", **options).stdout)["processes"]}
 
     def test_shows_a_rank_while_it_runs_and_while_it_is_stopped(self):
         job = f'a "job" \\ {os.getpid()}'
@@ -28,7 +30,8 @@ class Top(Case):
         metrics = self.call(PINDOWN, "top", "--prometheus").stdout
         self.assertIn(f'job_id={json.dumps(job)}}} {seen["pinned_bytes"]}\n', metrics)
         for line in metrics.splitlines():
-            self.assertRegex(line, r'^(# (HELP|TYPE) pindown_\w+ .+|pindown_\w+(\{(\w+="([^"\\]|\\.)*",?)+\})? [\d.e-]+)$')
+            self.assertRegex(line,
+                             r'^(# (HELP|TYPE) pindown_\w+ .+|pindown_\w+(\{(\w+="([^"\\]|\\.)*",?)+\})? [\d.e-]+)$')
         process.kill()
         process.wait()
         self.assertNotIn(process.pid, self.running())
@@ -51,10 +54,12 @@ class Top(Case):
         if self.call(*namespaces, "true", status=None).returncode != 0:
             self.skipTest("new namespaces are forbidden here")
         roots = self.start_waiting(*namespaces, PINDOWN, "run", *WAITER)
-        theirs = self.start_waiting(pindown, "run", "sh", "-c", "echo ready; read -r _",
+        program = shutil.copy(PROGRAMS / "changed_buffer", self.folder)
+        theirs = self.start_waiting(pindown, "run", program, "raw", "wait",
                                     env={"LD_PRELOAD": self.folder / "lib/libpindown.so"}, **nobody)
-        self.assertEqual([(self.running()[one.pid]["user"], self.running()[one.pid]["protection"]) for one in (roots, theirs)],
-                         [("root", "full"), ("nobody", "unused")])
+        self.assertEqual([(self.running()[one.pid]["user"], self.running()[one.pid]["protection"])
+                          for one in (roots, theirs)],
+                         [("root", "full"), ("nobody", "full")])
         self.assertEqual(list(self.running(pindown, **nobody)), [theirs.pid])
 
     def test_refuses_a_bad_delay_and_ends_when_it_cannot_write(self):

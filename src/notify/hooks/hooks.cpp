@@ -23,7 +23,9 @@ HookStack* new_stack() noexcept {
   constexpr size_t kBytes = size_t{256} << 10;  // a backend's unpin may run on it
   constexpr size_t kHeadBytes = 64;
   auto* pages = static_cast<char*>(map_pages(kBytes));
-  return pages != nullptr ? reinterpret_cast<HookStack*>(pages + kBytes - kHeadBytes) : nullptr;
+  if (pages == nullptr) return nullptr;
+  raw_syscall(SYS_mprotect, pages, page_size(), PROT_NONE);
+  return reinterpret_cast<HookStack*>(pages + kBytes - kHeadBytes);
 }
 
 Patcher& prepare() {

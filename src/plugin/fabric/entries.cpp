@@ -91,7 +91,7 @@ int import_own_monitor(Copy& copy, ImportedMonitor& ours) {
 void import_into(Copy& copy, std::string_view provider) {
   constexpr size_t kLibfabricsDefault = 1024;
   constexpr size_t kEfasDefault = size_t{1} << 18;  // nine tenths of the device's max_mr are fewer
-  if (const char* objection = job::objection_to_a_guard()) throw std::runtime_error(objection);
+  if (const char* obstacle = job::why_cannot_guard()) throw std::runtime_error(obstacle);
   static const bool once =
       pthread_atfork(nullptr, nullptr, after_fork_in_child) == 0 && std::atexit(at_exit) == 0;
   if (!once) throw std::bad_alloc();
@@ -193,7 +193,7 @@ bool pindown_fabric_takes_provider(const void* function, const void* code) {
   bool takes_it = false;
   with_copy_that_has(function, [&](Copy& copy) {
     if (user_keeps_us_out(copy.library)) return;
-    if (const char* objection = job::objection_to()) throw std::runtime_error(objection);
+    if (const char* obstacle = job::why_cannot_cache()) throw std::runtime_error(obstacle);
     if (job::fork_init_stands()) throw std::runtime_error(PINDOWN_FORK_INIT_STANDS);
     const job::SiteLimits limits{copy.library.max_size().value_or(0), copy.library.max_count().value_or(0)};
     if (!job::verbs_cache::put_beneath(code, limits))

@@ -12,7 +12,10 @@ using detail::Range;
 
 ImportedMonitor::ImportedMonitor(Importer importer)
     : fi_ops_mem_monitor{sizeof(fi_ops_mem_monitor),
-                         [](fid_mem_monitor* handle) { return of(handle).begin(), 0; },
+                         [](fid_mem_monitor* handle) {
+                           of(handle).begin();
+                           return 0;
+                         },
                          [](fid_mem_monitor* handle) { of(handle).end_every_entry(); },
                          [](fid_mem_monitor* handle, const void* at, size_t length) {
                            return of(handle).subscribe(bytes_of(at, length));
@@ -104,8 +107,10 @@ const char* ImportedMonitor::add_entry(Range bytes) {
   if (!importer_.unsubscribes && watches_.size() >= sweep_at_) sweep();
   const auto [found, is_new] = watches_.try_emplace({bytes.begin, bytes.end});
   Watch& watch = found->second;
-  if (const char* refusal = is_new ? monitor_.watch(bytes, &*found) : nullptr)
-    return watches_.erase(found), refusal;
+  if (const char* refusal = is_new ? monitor_.watch(bytes, &*found) : nullptr) {
+    watches_.erase(found);
+    return refusal;
+  }
   const bool live = watch.state == Watch::State::live;
   if (live || importer_.unsubscribes) ++watch.entries;  // which it does after a refusal too
   if (live) return nullptr;

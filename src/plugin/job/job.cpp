@@ -20,7 +20,7 @@ PinningForACache::PinningForACache() noexcept {
   depth_ = depth_ + 1;
 }
 
-const char* objection_to(pindown_options options) noexcept {
+const char* why_cannot_cache(pindown_options options) noexcept {
   options.struct_size = sizeof(options);
   if (pindown_options_resolve(&options) != 0) return pindown_last_error();
   uint64_t counter = 0;
@@ -36,7 +36,7 @@ const char* objection_to(pindown_options options) noexcept {
   return keeps_nothing ? "the process has doubt, and cannot use a userfaultfd" : nullptr;
 }
 
-const char* objection_to_a_guard() noexcept { return objection_to(ForeignMonitor::options()); }
+const char* why_cannot_guard() noexcept { return why_cannot_cache(ForeignMonitor::options()); }
 
 bool fork_init_stands() noexcept {
   const auto* verbs = detail::VerbsLibrary::if_loaded();

@@ -11,9 +11,9 @@
 namespace pindown::job {
 
 // Why nothing could be kept with these options and the environment, or null.
-PINDOWN_EXPORT const char* objection_to(pindown_options options = {}) noexcept;
+PINDOWN_EXPORT const char* why_cannot_cache(pindown_options options = {}) noexcept;
 // The same for a stack's own cache, which we would only guard.
-PINDOWN_EXPORT const char* objection_to_a_guard() noexcept;
+PINDOWN_EXPORT const char* why_cannot_guard() noexcept;
 
 // What a site has set for the cache that ours replaces. 0 is no limit.
 struct SiteLimits {

@@ -107,10 +107,10 @@ long long time_between_writes(const identity& who) {
   return std::max<long long>(std::clamp((time_now() - outlets.start) / 10, 900LL, 60'000LL), who.place.ranks);
 }
 
-void write_file(const identity& who, const std::string& text) {
+void write_file(const identity& who, const std::string& text, bool is_lasting) {
   if (pattern.empty()) return;
   int error = outlets.file.folder[0] == '\0' ? make_record_folder(&outlets.file, pattern.c_str(), &who) : 0;
-  if (error == 0) error = write_record(&outlets.file, &who, text.c_str());
+  if (error == 0) error = write_record(&outlets.file, &who, text.c_str(), is_lasting);
   if (error == 0 || std::exchange(outlets.has_warned, true)) return;
   const std::string warning =
       detail::text_of("pindown: cannot write statistics to ", detail::printable(pattern), ": ",
@@ -138,7 +138,7 @@ void publish(Occasion occasion) noexcept try {
   if (!outlets.is_exiting) write_live(text);
   if (!finished && outlets.protection_written == record.protection() && time_now() < outlets.next_write)
     return;
-  write_file(who, text);
+  write_file(who, text, record.protection() != Protection::unused);
   outlets.protection_written = record.protection();
   outlets.next_write = finished ? 0 : time_now() + time_between_writes(who);
 } catch (const std::exception&) {

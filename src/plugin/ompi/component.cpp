@@ -94,7 +94,7 @@ mca_rcache_base_module_t* create_stock(mca_rcache_base_resources_t* resources, c
 
 // The monitor starts only here, so a job that registers nothing never pays for it.
 mca_rcache_base_module_t* create(mca_rcache_base_resources_t* resources) noexcept {
-  if (const char* why = job::objection_to(given)) {
+  if (const char* why = job::why_cannot_cache(given)) {
     keep_out(why);
     return create_stock(resources, std::string(why).c_str());
   }

@@ -37,7 +37,7 @@ FOR_EACH_OTHER(DECLARE)
 static size_t slow_from;
 static const size_t never = SIZE_MAX;
 static const struct pindown_recycler* recycler;
-static const char* objection;
+static const char* obstacle;
 static _Atomic bool threshold_is_fixed;
 
 static size_t threshold(void) { return __atomic_load_n(&slow_from, __ATOMIC_ACQUIRE); }
@@ -71,7 +71,7 @@ static bool know_next_functions(void) {
   FOR_EACH_ALLOCATING(FIND) FOR_EACH_OTHER(FIND) __atomic_store_n(&slow_from, never, __ATOMIC_RELEASE);
   FOR_EACH_ALLOCATING(CHECK)
   if (!alone || object_of(next_malloc) != object_of(gnu_get_libc_version))
-    objection = "the program has another allocator, a sanitizer or a heap profiler";
+    obstacle = "the program has another allocator, a sanitizer or a heap profiler";
   return true;
 }
 
@@ -169,7 +169,7 @@ PINDOWN_EXPORT int mallopt(int param, int val) {
 
 void pindown_stop_recycling(const char* why) {
   know_next_functions();
-  objection = why;
+  obstacle = why;
   __atomic_store_n(&slow_from, never, __ATOMIC_RELEASE);
   give_back();
   if (recycler != NULL) recycler->stop();
@@ -244,7 +244,7 @@ static bool has_in(const char* variable, const char* text) {
 }
 
 static const char* why_step_aside(void) {
-  if (objection != NULL) return objection;
+  if (obstacle != NULL) return obstacle;
   if (is_switched_on("PINDOWN_DISABLE")) return "PINDOWN_DISABLE is set";
   if (is_switched_off("PINDOWN_RECYCLE")) return "PINDOWN_RECYCLE is off";
   if (has_in("LD_PRELOAD", "vgpreload_")) return "the program runs under Valgrind";

@@ -64,7 +64,7 @@ void write_bare_record(const char* protection, const char* stack, const char* wh
                : "\"finished\": %s, \"stacks\": []}\n",
            finished ? "true" : "false", stack, why);
   if (file.folder[0] != '\0' || make_record_folder(&file, pattern, &who) == 0)
-    write_record(&file, &who, bare_record);
+    write_record(&file, &who, bare_record, strcmp(protection, "none") == 0);
   errno = error;
   __atomic_store_n(&is_writing, false, __ATOMIC_RELEASE);
 }

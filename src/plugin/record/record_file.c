@@ -89,11 +89,19 @@ int write_without_signals(int descriptor, const char* text) {
 }
 
 /* A rank may learn its number late, and its file then gets a new name. */
-int write_record(struct record_file* file, const struct identity* who, const char* text) {
+int write_record(struct record_file* file, const struct identity* who, const char* text, bool is_lasting) {
   char name[sizeof(file->name)] = "";
   const int used = who->place.rank >= 0 ? snprintf(name, sizeof(name), "rank%ld-", who->place.rank) : 0;
   snprintf(name + used, sizeof(name) - used, "%s-%d-%ld.json", who->host, getpid(), ticks_at_process_start());
   make_plain(name);
+  if (is_lasting && file->image == 0) {
+    file->image = time_now();
+    if (file->name[0] == '\0') memcpy(file->name, name, sizeof(name)); /* an earlier program's, which goes */
+  }
+  if (file->image != 0) {
+    const size_t stem = strlen(name) - strlen(".json");
+    snprintf(name + stem, sizeof(name) - stem, "-%llx.json", file->image);
+  }
   char draft[sizeof(name) + sizeof(".part")];
   snprintf(draft, sizeof(draft), "%s.part", name);
 

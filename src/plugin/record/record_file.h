@@ -3,6 +3,7 @@
 #define PINDOWN_PLUGIN_RECORD_RECORD_FILE_H
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "plugin/record/identity.h"
@@ -18,6 +19,7 @@ extern "C" {
 struct record_file {
   char folder[PATH_MAX];
   char name[NAME_MAX + 1];
+  long long image; /* tells this program from the others that the process has run */
 };
 
 /* Each of these returns 0 or an errno. */
@@ -25,8 +27,9 @@ struct record_file {
 /* Fills in %j, %u and %h, and makes the folder. Where another user has made a part that was filled in, the
  * result is the folder above that. */
 int make_record_folder(struct record_file* file, const char* pattern, const struct identity* who);
-/* Replaces the record in one step. */
-int write_record(struct record_file* file, const struct identity* who, const char* text);
+/* Replaces the record in one step. After an exec, the next program replaces it too, unless it has been
+ * lasting. */
+int write_record(struct record_file* file, const struct identity* who, const char* text, bool is_lasting);
 /* A limit on the size of files, or a closed pipe, would otherwise end the process. */
 int write_without_signals(int descriptor, const char* text);
 

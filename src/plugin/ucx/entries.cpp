@@ -72,7 +72,7 @@ bool user_allows(const char* setting, bool if_unset) {
 
 // What the plugin would lose, or nothing.
 std::string why_not_the_plugin(const Library& library, const Domains& domains) {
-  if (const char* objection = job::objection_to()) return objection;
+  if (const char* obstacle = job::why_cannot_cache()) return obstacle;
   if (!domains.other.empty()) return "UCX has a " + domains.other + " domain";
   if (user_allows("RCACHE_ENABLE", false)) return "UCX_RCACHE_ENABLE is set";
   if (const char* methods = users_choice("REG_METHODS");
@@ -99,7 +99,7 @@ void choose_way(Copy& copy) {
   const Domains domains = find_domains(library);
   copy.registers_memory = domains.rdma != nullptr || !domains.other.empty() || setting == "guard";
   if (!copy.registers_memory) return void(copy.guard.emplace(library, name + ", other caches", ""));
-  if (const char* objection = job::objection_to_a_guard()) throw std::runtime_error(objection);
+  if (const char* obstacle = job::why_cannot_guard()) throw std::runtime_error(obstacle);
 
   pindown_options settings{};
   settings.struct_size = sizeof(settings);

@@ -263,7 +263,7 @@ void Guard::redirect_as() {
 
 void Guard::start() noexcept try {
   state_ = State::off;
-  if (const char* objection = job::objection_to_a_guard()) throw std::runtime_error(objection);
+  if (const char* obstacle = job::why_cannot_guard()) throw std::runtime_error(obstacle);
   report_unmap_ = library_.find<void(void*, size_t)>("ucm_vm_munmap");
   if (report_unmap_ == nullptr) detail::fail(EOPNOTSUPP, "the guard cannot get at its ucm_vm_munmap");
   if (library_.known())

@@ -243,6 +243,7 @@ void Evictor::yield(Range pages) noexcept {
       !has_several_callers_ && only_caller_ && pthread_equal(*only_caller_, pthread_self()) != 0;
   if (retirement_.has_listener() || !(is_only_caller || backend_.has(PINDOWN_BACKEND_UNPINS_ANYWHERE)))
     return;
+  const uint64_t before = stats_.evictions;
   stats_.evictions +=
       retirement_.retire_overlapping(pages, std::nullopt, PINDOWN_END_EVICTED, [&](const Region& region) {
         return region.state == Region::State::cached && region.charged_pins != 0 &&
@@ -250,6 +251,7 @@ void Evictor::yield(Range pages) noexcept {
       });
   retirement_.finish_unlocking(lock);
   retirement_.await_unpins_unlocking(lock);
+  if (stats_.evictions != before) delayed_.ask_unlocking(lock, true);
 }
 
 uint64_t Evictor::bytes_out_of_reach() noexcept {

@@ -29,7 +29,10 @@ class RegionIndex {
   }
   template <typename Visit>
   void for_each_overlap(Range range, std::optional<uint64_t> iova_offset, Visit visit) const {
-    find_overlap(range, iova_offset, [&](Region& region) { return visit(region), false; });
+    find_overlap(range, iova_offset, [&](Region& region) {
+      visit(region);
+      return false;
+    });
   }
   [[nodiscard]] bool has_overlap(Range range, std::optional<uint64_t> iova_offset) const noexcept {
     return find_overlap(range, iova_offset, [](const Region&) { return true; }) != nullptr;

@@ -73,11 +73,14 @@ std::string free_and_allocate(const Cuda& cuda) {
 
 char* reserve_and_map(const Cuda& cuda) {
   char* at = cuda.address_from("cuMemAddressReserve", kChunk, size_t{0}, nullptr, uint64_t{0});
-  return cuda.map_chunk(at), at;
+  cuda.map_chunk(at);
+  return at;
 }
 
 char* map_again(const Cuda& cuda, char* at) {
-  return cuda.call("cuMemUnmap", at, kChunk), cuda.map_chunk(at), at;
+  cuda.call("cuMemUnmap", at, kChunk);
+  cuda.map_chunk(at);
+  return at;
 }
 
 std::string replace_chunk(const Cuda& cuda) {
