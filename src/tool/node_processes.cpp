@@ -78,8 +78,8 @@ std::optional<NodeProcess> examine(const fs::path& process) {
   found.stats = live_stats(process, own_pids.empty() ? process.filename().string() : own_pids.back());
 
   std::vector<std::string> variables;
-  const std::string environment = contents_of(process / "environ");
-  boost::split(variables, environment, [](char letter) { return letter == '\0'; });
+  const std::string text = contents_of(process / "environ");
+  boost::split(variables, text, [](char letter) { return letter == '\0'; });
   std::vector<char*> environment;
   bool has_opted_out = false;
   for (std::string& variable : variables) {

@@ -113,7 +113,9 @@ int stat(const Arguments& arguments) {
   if (std::ranges::any_of(jobs, job::is_unprotected, &Job::protection)) return kFindings;
   // Before version 3, a rank that was killed left no file either.
   const auto lacks_ranks = [](const Job& job) { return job.leader().start && !job.missing_ranks().empty(); };
-  const bool lacks_files = !files.skipped.empty() || files.forbidden != 0;
+  const bool lacks_files = files.forbidden != 0 || std::ranges::any_of(files.skipped, [](const auto& one) {
+                             return std::filesystem::path(one.file).extension() == ".json";
+                           });
   return lacks_files || (files.has_a_folder && std::ranges::any_of(jobs, lacks_ranks)) ? kNotKnown : kFine;
 }
 

@@ -109,8 +109,9 @@ class Records(Case):
         self.assertCountEqual([str(file.parent.relative_to(site)) for file in files],
                               ["1/nobody", ".", "_._3/nobody", "4/root"])
         self.assertEqual({file.stat().st_mode & 0o777 for file in files}, {0o600})
-        for user, jobs in ((0, ["1", "2", "../3", "4"]), (65534, ["1", "2", "../3"])):
-            report = json.loads(self.call(pindown, "stat", "--json", site / "%j/%u", user=user, cwd="/").stdout)
+        for user, status, jobs in ((0, 0, ["1", "2", "../3", "4"]), (65534, 3, ["1", "2", "../3"])):
+            done = self.call(pindown, "stat", "--json", site / "%j/%u", user=user, cwd="/", status=status)
+            report = json.loads(done.stdout)
             self.assertCountEqual([job["id"] for job in report["jobs"]], jobs)
 
     def test_job_that_must_be_protected_fails_at_its_start(self):

@@ -109,7 +109,7 @@ class Stat(Case):
             (self.folder / f"{name}.json").write_text(text)
         os.mkfifo(self.folder / "pipe.json")
         (self.folder / "loop").symlink_to(self.folder)
-        report = self.report()
+        report = self.report(status=3)
         self.assertEqual(report["processes"], 1)
         self.assertEqual({os.path.basename(one["file"]).split(".")[0] for one in report["skipped"]},
                          {*"12345", "cut", "foreign", "deep", "huge", "pipe", "loop"})

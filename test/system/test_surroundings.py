@@ -48,10 +48,10 @@ class Surroundings(Case):
         self.assertEqual(done.stdout, "done\n")
 
     def test_programs_built_with_sanitizers_start_and_are_fresh(self):
-        for sanitizer in ("address", "thread"):
-            with self.subTest(sanitizer):
+        for compiler, sanitizer in (("gcc", "address"), ("gcc", "thread"), ("clang", "thread")):
+            with self.subTest(f"{compiler} {sanitizer}"):
                 program = self.folder / sanitizer
-                self.call("gcc", f"-fsanitize={sanitizer}", f"-I{ROOT}/include", ROOT / "test/programs/late_load.c",
+                self.call(compiler, f"-fsanitize={sanitizer}", f"-I{ROOT}/include", ROOT / "test/programs/late_load.c",
                           "-o", program)
                 self.call(PINDOWN, "run", program, BUILD / "lib/libpindown.so.0",
                           env={"ASAN_OPTIONS": "detect_leaks=0"})

@@ -4,8 +4,7 @@
 #include <sys/mman.h>
 
 #include <atomic>
-#include <cinttypes>
-#include <cstdio>
+#include <charconv>
 
 #include "base/system.hpp"
 
@@ -60,10 +59,17 @@ Range MappingFinder::extent(Range known) noexcept {
 }
 
 // The process's own folder is empty once main has ended, and a thread's folder under it has no such links.
+// It calls nothing in libc, where a program's ThreadSanitizer would take the hooks' shared stacks for a race.
 long read_file_name(Range mapping, std::span<char> name) noexcept {
   std::array<char, 80> path{};
-  std::snprintf(path.data(), path.size(), "/proc/%ld/map_files/%" PRIxPTR "-%" PRIxPTR,
-                raw_syscall(SYS_gettid), mapping.begin, mapping.end);
+  char* end = path.data();
+  const auto add = [&](const char* text, uintptr_t number, int base) {
+    for (const volatile char* letter = text; *letter != 0; ++letter) *end++ = *letter;
+    end = std::to_chars(end, &path.back(), number, base).ptr;
+  };
+  add("/proc/", raw_syscall(SYS_gettid), 10);
+  add("/map_files/", mapping.begin, 16);
+  add("-", mapping.end, 16);
   return raw_syscall(SYS_readlinkat, AT_FDCWD, path.data(), name.data(), name.size());
 }
 
