@@ -14,7 +14,7 @@ file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_
 configure_file(cmake/pindown.pc.in pindown.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/pindown.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT dev)
 
-install(FILES LICENSE README.md CHANGELOG.md TYPE DOC COMPONENT tools)
+install(FILES LICENSE README.md CHANGELOG.md CONTRIBUTING.md TYPE DOC COMPONENT tools)
 install(DIRECTORY docs TYPE DOC COMPONENT tools)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/libpindown0 RENAME copyright COMPONENT library)
 install(DIRECTORY examples/ src/loopback DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples COMPONENT dev

@@ -1,5 +1,4 @@
 // RDMA WRITEs between two queue pairs, from a buffer whose pages are replaced half-way.
-// docs/tutorial.md walks through this program.
 #include <sys/mman.h>
 
 #include <algorithm>

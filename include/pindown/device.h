@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR BSD-3-Clause */
-/* The interface of /dev/pindown, which docs/module.md describes. Most programs want <pindown/monitor.h>.
+/* The interface of /dev/pindown, which docs/monitor.md describes. Most programs want <pindown/monitor.h>.
  *
  * The structs are the same for 32-bit and 64-bit callers. An ioctl's struct grows at the end, and the
  * request's number carries its size, so old programs keep working. Zero what you do not set. */

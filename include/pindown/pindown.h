@@ -1,10 +1,5 @@
-/* pindown is a registration cache whose hits are never stale. A cache pins (registers) and unpins
- * (deregisters) memory through a backend, such as verbs or io_uring. A region is one registration. It is held
- * from an acquire until the matching release, and idle when nobody holds it. An acquire that a cached region
- * serves is a hit, and any other is a miss. The cache evicts idle regions to stay within its budget, which
- * limits what is pinned. Its monitor watches for memory that is unmapped or replaced. A region ends when its
- * memory changes, or when it is evicted, flushed or merged into a larger one. It then serves no more hits,
- * and is unpinned once it is idle. */
+/* pindown is a registration cache whose hits are never stale. pindown(7) explains regions, backends and the
+ * other words. */
 
 /* Most programs need six calls, which are in cache.h:
  *

@@ -1,5 +1,5 @@
 // Keeps large blocks that the program frees, with their pages and registrations, for its next allocations.
-// docs/recycling.md has the rules.
+// docs/stacks.md has the rules.
 #pragma once
 
 #include "base/exit_watch.hpp"

@@ -34,9 +34,15 @@ class Manual(Case):
         self.call(self.folder / "recipe", env={"LD_LIBRARY_PATH": BUILD / "lib"}, timeout=30)
 
     def test_links_in_the_docs_lead_somewhere(self):
-        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-            for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-                self.assertTrue((page.parent / target).exists(), f"{page}: {target}")
+        self.call("cmake", "--install", BUILD, "--prefix", self.folder)
+        for top in (ROOT, self.folder / "share/doc/pindown"):
+            for page in [top / "README.md", *top.glob("C*.md"), *top.glob("docs/*.md")]:
+                for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+                    target = page.parent / (name or page.name)
+                    self.assertTrue(target.exists(), f"{page}: {name}")
+                    titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+                    self.assertIn(anchor, [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles],
+                                  page)
         for source in [*ROOT.glob("src/**/*.[ch]*"), *ROOT.glob("include/*/*")]:
             for target in re.findall(r"docs/\w+\.md", source.read_text()):
                 self.assertTrue((ROOT / target).exists(), f"{source}: {target}")

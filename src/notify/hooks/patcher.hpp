@@ -1,4 +1,4 @@
-// Gives sites their hooks. docs/hooks.md shows the three forms.
+// Gives sites their hooks. docs/architecture.md shows the three forms.
 #pragma once
 
 #include "base/page_vector.hpp"

@@ -1,4 +1,4 @@
-// Finds the system call instructions in machine code. docs/hooks.md explains each step.
+// Finds the system call instructions in machine code. docs/architecture.md explains each step.
 #pragma once
 
 #include "notify/scan/listing.hpp"
