@@ -1,8 +1,8 @@
 // UCX's ucs_rcache.
 #pragma once
 
-#include "tool/check/ucx_cache.hpp"
 #include "support.hpp"
+#include "tool/check/ucx_cache.hpp"
 
 namespace bench {
 

@@ -1,4 +1,4 @@
-/* What a held region tells, and the data that you can attach to it. Include it through <pindown/pindown.h>. */
+/* What a held region tells, and your data on it. Include it through <pindown/pindown.h>. */
 #ifndef PINDOWN_REGION_H
 #define PINDOWN_REGION_H
 

@@ -5,9 +5,9 @@
 #include <iostream>
 #include <pindown/monitor.hpp>
 
-#include "tool/check/child.hpp"
 #include "plugin/supported.hpp"
 #include "plugin/switches.hpp"
+#include "tool/check/child.hpp"
 #include "tool/commands.hpp"
 #include "tool/output.hpp"
 #include "tool/system.hpp"

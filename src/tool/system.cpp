@@ -5,9 +5,9 @@
 
 #include <pindown/monitor.hpp>
 
-#include "tool/check/child.hpp"
 #include "plugin/job/protection.hpp"
 #include "plugin/switches.hpp"
+#include "tool/check/child.hpp"
 
 namespace pindown::tool {
 

@@ -1,6 +1,6 @@
 // Each way in which pages change, under each monitor, judged by data through real pins.
-#include "tool/check/page_changes.hpp"
 #include "support/support.hpp"
+#include "tool/check/page_changes.hpp"
 
 namespace pindown::test {
 namespace {

@@ -9,9 +9,9 @@
 #include <csignal>
 #include <pindown/monitor.hpp>
 
-#include "tool/check/memory.hpp"
 #include "support/mock_backend.hpp"
 #include "support/odd_sites.hpp"
+#include "tool/check/memory.hpp"
 
 namespace pindown::test {
 namespace {

@@ -6,8 +6,8 @@
 
 #include <barrier>
 
-#include "tool/check/memory.hpp"
 #include "support/with_doubt.hpp"
+#include "tool/check/memory.hpp"
 
 namespace pindown::test {
 namespace {

@@ -11,8 +11,8 @@
 #include <fstream>
 #include <pindown/monitor.hpp>
 
-#include "tool/check/memory.hpp"
 #include "support/with_doubt.hpp"
+#include "tool/check/memory.hpp"
 
 namespace pindown::test {
 namespace {

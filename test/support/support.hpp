@@ -10,8 +10,8 @@
 #include <thread>
 
 #include "base/system.hpp"
-#include "tool/check/raw_calls.hpp"
 #include "support/real_pins.hpp"
+#include "tool/check/raw_calls.hpp"
 
 namespace pindown::test {
 

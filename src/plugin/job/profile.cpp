@@ -110,32 +110,32 @@ void note_change(detail::Range pages) noexcept {
   note_end(address, PINDOWN_END_CHANGED);
 }
 
-Json call_sites() {
+JsonText call_sites() {
   constexpr size_t kMostSites = 10;
   if (!is_wanted) return nullptr;
   std::unique_lock locked(state.mutex);
   std::vector<std::pair<Place, Site>> sites(state.sites.begin(), state.sites.end());
   locked.unlock();
   std::ranges::sort(sites, std::greater(), [](const auto& one) { return one.second.nanoseconds; });
-  Json rows = Json::array();
+  std::vector<JsonText> rows;
   for (const auto& [place, site] : std::span(sites).first(std::min(sites.size(), kMostSites))) {
     std::array<char, PATH_MAX> path{};
     struct stat status {};
     const bool is_there =
         realpath(place.first.c_str(), path.data()) != nullptr && stat(path.data(), &status) == 0;
-    rows.push_back({{"file", is_there ? path.data() : place.first},
-                    {"modified", status.st_mtime},
-                    {"offset", place.second},
-                    {"count", site.count},
-                    {"bytes", site.bytes},
-                    {"largest", site.largest},
-                    {"seconds", static_cast<double>(site.nanoseconds) / 1e9},
-                    {"changed", site.ends[PINDOWN_END_CHANGED]},
-                    {"evicted", site.ends[PINDOWN_END_EVICTED]},
-                    {"merged", site.ends[PINDOWN_END_MERGED]},
-                    {"not_kept", site.ends[PINDOWN_END_NOT_KEPT]}});
+    rows.push_back(JsonText::object({{"file", is_there ? path.data() : place.first},
+                                     {"modified", status.st_mtime},
+                                     {"offset", place.second},
+                                     {"count", site.count},
+                                     {"bytes", site.bytes},
+                                     {"largest", site.largest},
+                                     {"seconds", static_cast<double>(site.nanoseconds) / 1e9},
+                                     {"changed", site.ends[PINDOWN_END_CHANGED]},
+                                     {"evicted", site.ends[PINDOWN_END_EVICTED]},
+                                     {"merged", site.ends[PINDOWN_END_MERGED]},
+                                     {"not_kept", site.ends[PINDOWN_END_NOT_KEPT]}}));
   }
-  return rows;
+  return JsonText::array(rows);
 }
 
 }  // namespace pindown::job::profile

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "base/json.hpp"
 #include "base/range.hpp"
+#include "plugin/job/json_text.hpp"
 
 namespace pindown::job::profile {
 
@@ -16,6 +16,6 @@ void note_end(uintptr_t address, unsigned cause) noexcept;
 void note_change(detail::Range pages) noexcept;
 
 // The costliest few, or null.
-Json call_sites();
+JsonText call_sites();
 
 }  // namespace pindown::job::profile

@@ -43,54 +43,57 @@ const int forgets_parents = pthread_atfork(nullptr, nullptr, [] {
 Json text_or_null(const char* text) { return text != nullptr && text[0] != '\0' ? Json(text) : Json(); }
 double seconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
 
-Json report(const Record& record, const identity& who, bool finished) {
+JsonText report(const Record& record, const identity& who, bool finished) {
   const pindown_stats& stats = record.stats;
   const pindown_figures& figures = record.figures;
-  Json json{{"format", RECORD_FORMAT},
-            {"version", RECORD_VERSION},
-            {"release", pindown_version()},
-            {"job", text_or_null(who.job)},
-            {"launch", text_or_null(who.launch)},
-            {"user", who.user},
-            {"host", who.host},
-            {"pid", outlets.process},
-            {"program", program_invocation_short_name},
-            {"rank", only_if(who.place.rank >= 0, who.place.rank)},
-            {"ranks", only_if(who.place.ranks >= 0, who.place.ranks)},
-            {"local_ranks", std::max(who.place.local_ranks, 1L)},
-            {"start", static_cast<double>(outlets.start) / 1e3},
-            {"end", static_cast<double>(time_now()) / 1e3},
-            {"finished", finished},
-            {"protection", name_of(record.protection())},
-            {"stacks", Json::array()},
-            {"monitor", only_if(stats.monitor != 0, pindown_monitor_name(stats.monitor))},
-            {"doubt", text_or_null(pindown_doubt())},
-            {"max_bytes", only_if(stats.max_bytes != 0, stats.max_bytes)},
-            {"max_regions", only_if(stats.max_regions != 0, stats.max_regions)},
-            {"uncached_reason", text_or_null(record.latest_reason.c_str())},
-            {"uncached_by_reason", Json::array()},
-            {"unseen_by_source", Json::array()}};
+  std::vector<JsonText> stacks;
+  std::vector<JsonText> reasons;
+  std::vector<JsonText> sources;
   for (const auto& [stack, way] : record.ways)
-    json["stacks"].push_back({{"name", stack}, {"way", way.name}, {"why", way.why}});
+    stacks.push_back(JsonText::object({{"name", stack}, {"way", way.name}, {"why", way.why}}));
   for (const auto& [reason, sum] : record.uncached)
-    json["uncached_by_reason"].push_back({{"reason", reason}, {"count", sum.count}, {"bytes", sum.bytes}});
+    reasons.push_back(JsonText::object({{"reason", reason}, {"count", sum.count}, {"bytes", sum.bytes}}));
   uint64_t unseen = 0;
   for (const auto& [name, changes] : figures.sources) {
     if (changes != 0 && record.knows_origins())
-      json["unseen_by_source"].push_back({{"source", name}, {"count", changes}});
+      sources.push_back(JsonText::object({{"source", name}, {"count", changes}}));
     unseen += changes;
   }
-  for (const Counter& counter : kCounters) json[counter.name] = stats.*counter.field;
-  json.update({{"unseen_changes", only_if(record.knows_origins(), unseen)},
-               {"stale_requests", only_if(record.knows_origins(), figures.stale_requests)},
-               {"bytes_hit", only_if(stats.monitor != 0, figures.bytes_hit)},
-               {"register_seconds", only_if(record.nanoseconds != 0, seconds(record.nanoseconds))},
-               {"recycled_bytes", figures.recycled_bytes},
-               {"recycled_seconds", seconds(figures.recycled_nanoseconds)},
-               {"recycled_registered", figures.recycled_registered},
-               {"why_not_recycling", text_or_null(figures.why_not_recycling)},
-               {"call_sites", profile::call_sites()}});
-  return json;
+  JsonText::Fields fields{{"format", RECORD_FORMAT},
+                          {"version", RECORD_VERSION},
+                          {"release", pindown_version()},
+                          {"job", text_or_null(who.job)},
+                          {"launch", text_or_null(who.launch)},
+                          {"user", who.user},
+                          {"host", who.host},
+                          {"pid", outlets.process},
+                          {"program", program_invocation_short_name},
+                          {"rank", only_if(who.place.rank >= 0, who.place.rank)},
+                          {"ranks", only_if(who.place.ranks >= 0, who.place.ranks)},
+                          {"local_ranks", std::max(who.place.local_ranks, 1L)},
+                          {"start", static_cast<double>(outlets.start) / 1e3},
+                          {"end", static_cast<double>(time_now()) / 1e3},
+                          {"finished", finished},
+                          {"protection", name_of(record.protection())},
+                          {"stacks", JsonText::array(stacks)},
+                          {"monitor", only_if(stats.monitor != 0, pindown_monitor_name(stats.monitor))},
+                          {"doubt", text_or_null(pindown_doubt())},
+                          {"max_bytes", only_if(stats.max_bytes != 0, stats.max_bytes)},
+                          {"max_regions", only_if(stats.max_regions != 0, stats.max_regions)},
+                          {"uncached_reason", text_or_null(record.latest_reason.c_str())},
+                          {"uncached_by_reason", JsonText::array(reasons)},
+                          {"unseen_by_source", JsonText::array(sources)},
+                          {"unseen_changes", only_if(record.knows_origins(), unseen)},
+                          {"stale_requests", only_if(record.knows_origins(), figures.stale_requests)},
+                          {"bytes_hit", only_if(stats.monitor != 0, figures.bytes_hit)},
+                          {"register_seconds", only_if(record.nanoseconds != 0, seconds(record.nanoseconds))},
+                          {"recycled_bytes", figures.recycled_bytes},
+                          {"recycled_seconds", seconds(figures.recycled_nanoseconds)},
+                          {"recycled_registered", figures.recycled_registered},
+                          {"why_not_recycling", text_or_null(figures.why_not_recycling)},
+                          {"call_sites", profile::call_sites()}};
+  for (const Counter& counter : kCounters) fields.emplace_back(counter.name, stats.*counter.field);
+  return JsonText::object(fields, ",\n ");
 }
 
 // Spaces cover what is left of a longer text. The program may have closed the descriptor.
@@ -133,8 +136,7 @@ void publish(Occasion occasion) noexcept try {
   if (outlets.start == 0) outlets.start = time_of_process_start();
   const identity who = own_identity();
   const bool finished = outlets.is_exiting || occasion == Occasion::rest;
-  const std::string text =
-      report(record, who, finished).dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
+  const std::string text = report(record, who, finished).text() + '\n';
   if (!outlets.is_exiting) write_live(text);
   if (!finished && outlets.protection_written == record.protection() && time_now() < outlets.next_write)
     return;

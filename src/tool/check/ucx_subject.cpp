@@ -1,9 +1,9 @@
 // UCX's own cache as a subject for trials, in a library that `pindown check` loads.
 #include <ucp/api/ucp.h>
 
+#include "plugin/entries.h"
 #include "tool/check/trial.hpp"
 #include "tool/check/ucx_cache.hpp"
-#include "plugin/entries.h"
 
 namespace pindown::check {
 namespace {
