@@ -164,7 +164,7 @@ void print_call_sites(const Json& sites) {
     std::string place = file.empty() ? "a thread of the stack's own"
                                      : text_of(file, "+0x", std::hex, site["offset"].get<uint64_t>());
     if (!site["line"].is_null()) place = site["line"];
-    if (!site["function"].is_null()) place = site["function"].get<std::string>() + " at " + place;
+    if (!site["function"].is_null()) place = text_of(site["function"].get<std::string>(), " at ", place);
     rows.push_back({"  " + seconds_text(site["seconds"]), site["count"].dump(), size_text(site["bytes"]),
                     size_text(site["largest"]), ends.empty() ? "-" : list_text(ends, ends.size()), place});
   }

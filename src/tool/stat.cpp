@@ -31,8 +31,8 @@ StatsFiles read_files(const Arguments& arguments) {
 }
 
 std::function<bool(const Job&)> filter_for(const Arguments& arguments) {
-  const double since = arguments.since ? parse_moment("--since", *arguments.since, false) : -INFINITY;
-  const double until = arguments.until ? parse_moment("--until", *arguments.until, true) : INFINITY;
+  const double since = arguments.since ? parse_moment("--since", *arguments.since, false) : -HUGE_VAL;
+  const double until = arguments.until ? parse_moment("--until", *arguments.until, true) : HUGE_VAL;
   if (since > until) throw std::runtime_error("--since is later than --until");
   return [=](const Job& job) {
     const auto allows = [](const std::vector<std::string>& wanted, const std::string& value) {
