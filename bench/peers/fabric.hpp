@@ -57,8 +57,6 @@ class Peer {
 
   Peer(const pindown_backend& backend, Limits limits) : cache_{{}, sizeof(void*), {}, pin, unpin, backend} {
     [[maybe_unused]] static const bool started = (start(), true);
-    setenv("FI_MR_CACHE_MAX_COUNT", std::to_string(std::min<uint64_t>(limits.regions, kMostRegions)).c_str(),
-           1);  // for our monitor
     cache_params = {limits.regions, limits.bytes};
     domain_.fill(&core_prov);
     std::array<void*, 6> monitors{default_monitor};
@@ -78,7 +76,7 @@ class Peer {
     if (std::getenv("BENCH_IMPORT") == nullptr) return;
     using pindown::fabric::ImportedMonitor;
     static fid_mem_monitor handle{{FI_CLASS_MEM_MONITOR, nullptr, nullptr}, nullptr, nullptr};
-    auto* imported = new ImportedMonitor({"libfabric", &handle, nullptr, false, 1024});
+    auto* imported = new ImportedMonitor({"libfabric", &handle, nullptr, false, kMostRegions});
     handle.export_ops = imported;
     fid* caches = nullptr;
     require(fi_open(FI_VERSION(1, 13), "mr_cache", nullptr, 0, 0, &caches, nullptr) == 0 &&
