@@ -71,6 +71,7 @@ GROUPS: dict[str, tuple[str, list[Peer], float]] = {
                      Peer("guard on 1.22", "ucp", {**NEW_UCX, "PINDOWN_UCX": "guard"}, PLUGINS),
                      Peer("UCX 1.13", "ucp", ALONE),
                      Peer("pindown on 1.13", "ucp", {**ALONE, "PINDOWN_UCX_SELF": "yes"}, PLUGINS)], 5),
+    "pressure": (".", [Peer("pindown", "pressure")], 0.3),
     "start": (".", [Peer(name, "start_up", {**ALONE, "BENCH_LOAD": library}) for name, library in LOADED.items()], 1),
     "pins": (".", [Peer("backend", "pin_cost")], 0.3),
 }

@@ -72,8 +72,13 @@ def run(job: str, transport: str, peer: str, folder: Path) -> tuple[dict[str, fl
 
 
 def run_round(samples: report.Samples, folder: Path) -> None:
+    """A job's first run reads its files, and does not count. The peers take turns to go first."""
+    peers = list(PEERS)
     for job in JOBS:
         for transport in TRANSPORTS:
-            for peer in PEERS:
+            turn = len(samples[f"{job}, {transport}", "ns", "pindown"])
+            if turn == 0 and transport == "shared memory":
+                run(job, transport, "stock", folder)
+            for peer in peers[turn % len(peers):] + peers[:turn % len(peers)]:
                 for unit, value in run(job, transport, peer, folder)[0].items():
                     samples[f"{job}, {transport}", unit, peer].append(value)

@@ -15,6 +15,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -Wshadow)
+# GCC 12 takes the joining of two strings for an overlapping copy.
+add_compile_options($<$<AND:$<CXX_COMPILER_ID:GNU>,$<VERSION_LESS:$<CXX_COMPILER_VERSION>,13>>:-Wno-restrict>)
 if(PINDOWN_SANITIZE)
   add_compile_options(-fsanitize=${PINDOWN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   # Under a sanitizer, GCC takes an empty std::optional for a use of its value.

@@ -6,7 +6,7 @@
 namespace pindown::detail {
 namespace {
 
-std::atomic<bool> any_chore_has_started;
+std::atomic<long> process_with_chores;  // the latest, or 0
 
 }  // namespace
 
@@ -17,7 +17,7 @@ bool Chores::is_on_worker() const noexcept {
 // Makes the change under the lock, and then starts or ends the thread to suit.
 template <typename Change>
 void Chores::change(Change make) noexcept try {
-  if (!any_chore_has_started) return;
+  if (process_with_chores == 0) return;
   const NoCancellation uncancellable;
   auto& chores = per_process<Chores>();
   std::unique_ptr<Worker> ending;  // joined after the unlock
@@ -36,7 +36,7 @@ void Chores::change(Change make) noexcept try {
 }
 
 void Chores::start(void* owner, Work work) noexcept {
-  if (!any_chore_has_started.exchange(true)) std::atexit(end_at_exit);
+  if (process_with_chores.exchange(raw_syscall(SYS_getpid)) == 0) std::atexit(end_at_exit);
   change([&](Chores& chores, Lock& /*lock*/) { chores.work_[owner] = work; });
 }
 
@@ -55,6 +55,7 @@ void Chores::hurry() noexcept {
 }
 
 void Chores::pause(bool is_paused) noexcept {
+  if (process_with_chores != raw_syscall(SYS_getpid)) return;  // a child of vfork shares only our memory
   change([&](Chores& chores, Lock& /*lock*/) {
     if (is_paused || chores.pauses_ != 0) chores.pauses_ += is_paused ? 1 : -1;
   });

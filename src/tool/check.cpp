@@ -66,11 +66,17 @@ const char* word_for(const Outcome& outcome) {
 // Returns how many faults it found.
 size_t check_gpu(Json& report, Json& left_out, Table& rows) try {
   size_t faults = 0;
-  std::istringstream lines(check::ask_child(check::examine_gpu));
-  for (std::string question, answer; std::getline(lines, question) && std::getline(lines, answer);) {
-    report["gpu"][question] = answer;
-    rows.push_back({question, answer});
-    faults += answer.starts_with("STALE") || answer.starts_with("FAILED") ? 1 : 0;
+  const std::string answers = check::ask_child([] {
+    Json all = Json::array();
+    for (const auto& [question, text, is_a_fault] : check::examine_gpu())
+      all.push_back({question, text, is_a_fault});
+    return all.dump(-1, ' ', false, Json::error_handler_t::replace);
+  });
+  for (const auto& [question, text, is_a_fault] :
+       Json::parse(answers).get<std::vector<std::tuple<std::string, std::string, bool>>>()) {
+    report["gpu"][question] = text;
+    rows.push_back({question, text});
+    faults += is_a_fault ? 1 : 0;
   }
   if (rows.empty()) left_out["gpu"] = "there is no CUDA driver with a device";
   return faults;

@@ -76,18 +76,19 @@ Json run_job(const std::vector<std::string>& command, unsigned most_seconds) {
   return job;
 }
 
-// A stack that sends wrong bytes has saved work that was needed, so its cost is no standard.
-std::string verdict_on(const Json& stock, const Json& ours, bool was_in_force) {
+// Null if pindown was no worse. A stack that sends wrong bytes has saved work that was needed, so its cost is
+// no standard.
+const char* why_worse(const Json& stock, const Json& ours, bool was_in_force) {
   constexpr double kNoisyRegistrations = 2;  // a stack may add to its own pools at any time
   constexpr double kNoisyTime = 1.5;
-  if (ours.is_null()) return "worse: not finished";
-  if (ours["wrong"] > stock["wrong"]) return "worse: wrong bytes";
-  if (stock["wrong"] != 0) return ours["wrong"] == 0 ? "better" : "still wrong";
+  if (ours.is_null()) return "not finished";
+  if (ours["wrong"] > stock["wrong"]) return "wrong bytes";
+  if (stock["wrong"] != 0) return nullptr;
   if (ours["registrations"] > stock["registrations"].get<double>() + kNoisyRegistrations)
-    return "worse: registers more";
-  return was_in_force && ours["microseconds"] > stock["microseconds"].get<double>() * kNoisyTime
-             ? "worse: slower"
-             : "same";
+    return "registers more";
+  if (was_in_force && ours["microseconds"] > stock["microseconds"].get<double>() * kNoisyTime)
+    return "slower";
+  return nullptr;
 }
 
 struct InForce {
@@ -231,9 +232,15 @@ int check_mpi(const Arguments& arguments) {
                  {"pindown", ours}});
   bool worse = stock["succeeded"] == true && ours["succeeded"] == false;
   for (const auto& [kind, result] : stock["kinds"].items()) {
-    const std::string verdict = report["verdicts"][kind] =
-        verdict_on(result, ours["kinds"].value(kind, Json()), in_force.has_served);
-    worse = worse || verdict.starts_with("worse");
+    const Json our_result = ours["kinds"].value(kind, Json());
+    if (const char* why = why_worse(result, our_result, in_force.has_served)) {
+      worse = true;
+      report["verdicts"][kind] = text_of("worse: ", why);
+    } else {
+      report["verdicts"][kind] = result["wrong"] == 0       ? "same"
+                                 : our_result["wrong"] == 0 ? "better"
+                                                            : "still wrong";
+    }
   }
   report["worse"] = worse;
   const auto [status, finding] = finding_in(report);

@@ -61,6 +61,29 @@ void add_facts(const Job& job, Table& rows) {
   }
 }
 
+struct ProtectionNote {
+  bool is_a_gap;
+  std::string text;
+};
+
+std::vector<ProtectionNote> protection_notes(const Job& job) {
+  std::vector<ProtectionNote> notes;
+  for (const Json& stack : stacks_of(job.processes)) {
+    const bool is_a_gap = stack["protected"] == false;
+    notes.push_back({is_a_gap, (is_a_gap ? "UNPROTECTED: " : "") +
+                                   ProcessStats::Stack{stack["name"], stack["way"], stack["why"]}.text() +
+                                   ", in " + users_text(stack)});
+  }
+  for (const Json& doubt : doubts_of(job.processes)) {
+    const bool is_a_gap = doubt["partly_protected"] == true;
+    notes.push_back({is_a_gap, text_of(is_a_gap ? "PARTLY PROTECTED: the" : "The", " hooks cannot see ",
+                                       doubt["cause"].get<std::string>(), ", in ",
+                                       counted(doubt["processes"], "process", "processes"), " on ",
+                                       hosts_text(doubt["hosts"]))});
+  }
+  return notes;
+}
+
 void add_protection(const Job& job, const Runs& missing, Table& rows) {
   constexpr std::array kMeanings{"NONE: a stack's own cache ran unchecked", "NONE: the job opted out",
                                  "PARTIAL: the monitor could miss some changes", "full",
@@ -69,17 +92,7 @@ void add_protection(const Job& job, const Runs& missing, Table& rows) {
                                         !missing.empty() && !is_unprotected(job.protection())
                                             ? ", in the ranks that left a file"
                                             : "")});
-  for (const Json& stack : stacks_of(job.processes)) {
-    rows.push_back({"", (stack["protected"] == true ? "" : "UNPROTECTED: ") +
-                            ProcessStats::Stack{stack["name"], stack["way"], stack["why"]}.text() + ", in " +
-                            users_text(stack)});
-  }
-  for (const Json& doubt : doubts_of(job.processes)) {
-    rows.push_back({"", text_of(doubt["partly_protected"] == true ? "PARTLY PROTECTED: the" : "The",
-                                " hooks cannot see ", doubt["cause"].get<std::string>(), ", in ",
-                                counted(doubt["processes"], "process", "processes"), " on ",
-                                hosts_text(doubt["hosts"]))});
-  }
+  for (const ProtectionNote& note : protection_notes(job)) rows.push_back({"", note.text});
   if (!missing.empty()) rows.push_back({"", "MISSING: ranks " + runs_text(missing) + " left no file"});
 }
 
@@ -222,11 +235,8 @@ void print_jobs(const std::vector<Job>& jobs, bool are_all_files) {
       causes.push_back({job.name, "MISSING: ranks " + runs_text(missing) + " left no file"});
     if (!is_unprotected(job.protection())) continue;
     ++unprotected;
-    Table details;
-    add_protection(job, {}, details);
-    for (const auto& row : details) {
-      if (row[1].starts_with("UNPROTECTED") || row[1].starts_with("PARTLY"))
-        causes.push_back({job.name, row[1]});
+    for (const ProtectionNote& note : protection_notes(job)) {
+      if (note.is_a_gap) causes.push_back({job.name, note.text});
     }
   }
   print_table(rows);

@@ -1,5 +1,6 @@
 // What a hook keeps, and where it can go.
 #include <execinfo.h>
+#include <fcntl.h>
 #include <seccomp.h>
 #include <sys/resource.h>
 #include <sys/shm.h>
@@ -191,6 +192,27 @@ TEST(NewHooks, GoInBesideAThreadThatLoadsAndUnloads) {
 }
 
 // Neither call's range is known exactly.
+// The kernel ends such a lock when the process closes any descriptor of the file.
+TEST(NewHooks, LeaveTheProgramItsLockOnALibrary) {
+  in_child([] {
+    const OddSites library;
+    const int file = open(TEST_FOLDER "/libodd_sites.so", O_RDONLY);
+    const struct flock shared = {F_RDLCK, SEEK_SET, 0, 0, 0};
+    ASSERT_EQ(fcntl(file, F_SETLK, &shared), 0);
+    const auto is_locked = [&] {
+      struct flock other = {F_WRLCK, SEEK_SET, 0, 0, 0};
+      return fcntl(file, F_OFD_GETLK, &other) == 0 && other.l_type == F_RDLCK;
+    };
+    MockBackend mock;
+    const Cache cache(mock.backend(), {PINDOWN_MONITOR_HOOKS});
+    EXPECT_TRUE(is_locked());
+    const auto code = reinterpret_cast<uintptr_t>(library.find("discard_plainly"));
+    ASSERT_EQ(madvise(reinterpret_cast<void*>(code - code % kPage), kPage, MADV_DONTNEED), 0);
+    EXPECT_TRUE(is_locked());
+    EXPECT_TRUE(pindown_doubt() == nullptr || kThreadSanitizer) << pindown_doubt();
+  });
+}
+
 TEST_F(Hooks, OutlastARefusedBreakAndADetachWithNoDescriptorFree) {
   if (SANITIZED) GTEST_SKIP() << "a sanitizer needs descriptors";
   in_child([&] {

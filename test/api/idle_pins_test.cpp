@@ -56,6 +56,30 @@ TEST_F(IdlePins, ThreadExistsOnlyWhileItIsNeeded) {
   });
 }
 
+// Like a user namespace, CLONE_VM is refused beside a second thread.
+TEST_F(IdlePins, ThreadIsNotInTheWayOfANewNamespace) {
+  if (have_module()) GTEST_SKIP() << "with the module there are no hooks";
+  if (kThreadSanitizer) GTEST_SKIP() << "the backstop and the sanitizer have threads of their own";
+  in_child([&] {
+    Cache cache(anywhere());
+    hits(cache, pages.all());
+    EXPECT_EQ(unshare(CLONE_VM), 0);
+    EXPECT_EQ(syscall(SYS_unshare, CLONE_VM), 0);
+    EXPECT_TRUE(unshare(-1) == -1 && errno == EINVAL);
+
+    // A child that shares our memory, as Go's do, must leave our thread alone.
+    const auto before = threads_of(getpid());
+    const Pages stack(64);
+    const auto refused = [](void*) { return unshare(-1); };
+    const pid_t child = clone(refused, stack.at(64), CLONE_VM | CLONE_VFORK | SIGCHLD, nullptr);
+    EXPECT_EQ(waitpid(child, nullptr, 0), child);
+    EXPECT_EQ(threads_of(getpid()), before);
+
+    pages.discard(0);
+    EXPECT_TRUE(eventually([&] { return mock.live() == 0; }));
+  });
+}
+
 // The collectors of Java and Julia stop a thread in this way.
 TEST_F(IdlePins, BackendCanHandleItsOwnFaultOnOurThread) {
   for (const uint32_t flags : {0, int{PINDOWN_PROGRESS_THREAD}}) {

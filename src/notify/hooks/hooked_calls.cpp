@@ -7,6 +7,7 @@
 #include <sys/statfs.h>
 #include <sys/uio.h>
 
+#include "base/chores.hpp"
 #include "notify/backstop/split_remap.hpp"
 
 namespace pindown::detail {
@@ -25,6 +26,16 @@ const bool can_fill = !kernel_is_before("5.14");
 long make(const SystemCall& call) {
   const auto [a, b, c, d, e, f] = call.arguments;
   return raw_syscall(call.number, a, b, c, d, e, f);
+}
+
+// The kernel refuses some namespaces to a process with a second thread.
+long enter_namespace(const SystemCall& call) {
+  long result = make(call);
+  if (result != -EINVAL && result != -EUSERS) return result;
+  Chores::pause(true);
+  result = make(call);
+  Chores::pause(false);
+  return result;
 }
 
 // The pages that the kernel takes a call to mean. Empty if it will refuse the call.
@@ -106,6 +117,9 @@ HookedCalls::Result HookedCalls::observe(const SystemCall& call) noexcept {
     case kRingEnterNumber:
       if (static_cast<unsigned>(second) != 0) rings_.before_submit();
       return std::nullopt;
+    case SYS_unshare:
+    case SYS_setns:
+      return enter_namespace(call);
     default:
       return std::nullopt;
   }

@@ -11,7 +11,7 @@ namespace pindown::detail {
 // Safe beneath malloc.
 class MappedFile {
  public:
-  // `known` is the descriptor from which the mapping has just been made, or -1.
+  // `known` is a descriptor of the program's for that file, or -1.
   MappedFile(const Mapping& mapping, const char* name, int known) noexcept;
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;

@@ -15,9 +15,10 @@ inline constexpr long kRingSetupNumber = 425;
 inline constexpr long kRingEnterNumber = 426;
 inline constexpr long kProcessMadviseNumber = 440;
 
-inline constexpr auto kObservedNumbers = std::to_array<long>(
-    {SYS_mmap, SYS_munmap, SYS_mremap, SYS_madvise, SYS_brk, SYS_shmat, SYS_shmdt, SYS_remap_file_pages,
-     SYS_mprotect, SYS_pkey_mprotect, SYS_ioctl, kRingSetupNumber, kRingEnterNumber, kProcessMadviseNumber});
+inline constexpr auto kObservedNumbers =
+    std::to_array<long>({SYS_mmap, SYS_munmap, SYS_mremap, SYS_madvise, SYS_brk, SYS_shmat, SYS_shmdt,
+                         SYS_remap_file_pages, SYS_mprotect, SYS_pkey_mprotect, SYS_ioctl, kRingSetupNumber,
+                         kRingEnterNumber, kProcessMadviseNumber, SYS_unshare, SYS_setns});
 
 // A stub goes by the low 16 bits of the number.
 inline bool is_observed(long number) {

@@ -6,10 +6,9 @@
 #include <sys/statfs.h>
 
 #include <climits>
-#include <cstdio>
 #include <memory>
 
-#include "base/numbered_entries.hpp"
+#include "notify/maps/programs_descriptors.hpp"
 
 namespace pindown::detail {
 namespace {
@@ -56,34 +55,15 @@ SecondMapping map_path(const char* path, const Mapping& mapping, Range part) {
   return file ? map_file(file.get(), mapping, part) : SecondMapping();
 }
 
-bool has_record_lock(int file, Path& text) {
-  std::snprintf(text.data(), text.size(), "/proc/thread-self/fdinfo/%d", file);
-  const long length = open_to_read(text.data()).read(text.data(), text.size());
-  return std::string_view(text.data(), std::max(length, 0L)).find("POSIX") != std::string_view::npos;
-}
-
-// A mapping of the program's own open file would keep an flock alive, so the file is opened anew. But to
-// close it would end the program's record locks, so with one of those the program's descriptor serves. The
-// search goes by names, as a look at each file could wait for a server.
+// A mapping of the program's own open file would keep an flock alive, so the file is opened anew if it may
+// be.
 SecondMapping map_by_descriptor_or_name(const Mapping& mapping, Range part) {
-  const std::unique_ptr<std::array<Path, 2>> paths(new (std::nothrow) std::array<Path, 2>());
-  if (!paths) return {};
-  Path& name = (*paths)[0];
-  Path& link = (*paths)[1];
-  const long length = read_file_name(mapping.range, std::span(name).first(name.size() - 1));
-  if (length <= 0) return {};
-  const auto for_each_descriptor = [&](auto goes_on) {
-    for_each_numbered_entry(open_to_read("/proc/thread-self/fd"), [&](int file) {
-      return raw_syscall(SYS_readlinkat, AT_FDCWD, path_of_descriptor(file).data(), link.data(),
-                         link.size()) != length ||
-             std::memcmp(link.data(), name.data(), length) != 0 || goes_on(file);
-    });
-  };
-  bool is_locked = false;
-  for_each_descriptor([&](int file) { return !(is_locked = has_record_lock(file, link)); });
-  SecondMapping mapped = is_locked ? SecondMapping() : map_path(name.data(), mapping, part);
+  const std::unique_ptr<Path> name(new (std::nothrow) Path());
+  if (!name || read_file_name(mapping.range, std::span(*name).first(name->size() - 1)) <= 0) return {};
+  const bool is_locked = descriptor_with_record_lock(name->data()) >= 0;
+  SecondMapping mapped = is_locked ? SecondMapping() : map_path(name->data(), mapping, part);
   if (!mapped.whole.empty()) return mapped;
-  for_each_descriptor([&](int file) {
+  for_each_descriptor_of(name->data(), [&](int file) {
     mapped =
         is_locked ? map_file(file, mapping, part) : map_path(path_of_descriptor(file).data(), mapping, part);
     return mapped.whole.empty();

@@ -1,5 +1,7 @@
 #include "plugin/fabric/timed_verbs.hpp"
 
+#include <infiniband/verbs.h>
+
 #include <dlfcn.h>
 
 #include "plugin/job/job.hpp"

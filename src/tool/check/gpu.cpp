@@ -12,6 +12,8 @@ namespace {
 constexpr size_t kSent = 64 << 10;
 constexpr size_t kChunk = Cuda::kChunk;
 
+struct StaleHit : std::exception {};
+
 // With no RDMA device it pins nothing, and a hit after a change counts as stale.
 class GpuTrial {
  public:
@@ -23,7 +25,7 @@ class GpuTrial {
     const bool kept = use(at).hit;
     if (change() != at) return "n/a: the address was not used again";
     const Use after = use(at);
-    if (after.hit || !after.right) return "STALE";
+    if (after.hit || !after.right) throw StaleHit();
     if (!kept) return "uncached";
     return channel_ ? "fresh, by data" : "fresh, by registrations";
   }
@@ -163,25 +165,25 @@ constexpr auto kQuestions = std::to_array<std::pair<const char*, std::string (*)
 
 }  // namespace
 
-std::string examine_gpu() try {
+std::vector<GpuAnswer> examine_gpu() try {
   const Cuda cuda;
-  std::string lines;
+  std::vector<GpuAnswer> answers;
   for (const auto& [question, answer] : kQuestions) {
-    lines += std::string(question) + '\n';
     try {
-      lines += answer(cuda);
+      answers.push_back({question, answer(cuda)});
+    } catch (const StaleHit&) {
+      answers.push_back({question, "STALE", true});
     } catch (const Unsupported& why) {
-      lines += std::string("n/a: ") + why.what();
-    } catch (const Error& error) {
-      lines += std::string("n/a: ") + error.what();  // the RDMA device cannot reach the GPU
+      answers.push_back({question, std::string("n/a: ") + why.what()});
+    } catch (const Error& error) {  // the RDMA device cannot reach the GPU
+      answers.push_back({question, std::string("n/a: ") + error.what()});
     } catch (const std::runtime_error& error) {
-      lines += std::string("FAILED: ") + error.what();
+      answers.push_back({question, std::string("FAILED: ") + error.what(), true});
     }
-    lines += '\n';
   }
-  return lines;
+  return answers;
 } catch (const Unsupported&) {
-  return "";
+  return {};
 }
 
 }  // namespace pindown::check

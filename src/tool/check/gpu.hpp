@@ -2,11 +2,17 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace pindown::check {
 
-// Lines that are a question and its answer in turn, or none if there is no GPU. An answer that shows a fault
-// begins with STALE or FAILED. It starts the driver, so call it in a process of its own.
-std::string examine_gpu();
+struct GpuAnswer {
+  std::string question;
+  std::string text;
+  bool is_a_fault = false;
+};
+
+// There are none if there is no GPU. It starts the driver, so call it in a process of its own.
+std::vector<GpuAnswer> examine_gpu();
 
 }  // namespace pindown::check
