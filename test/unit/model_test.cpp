@@ -87,8 +87,12 @@ class GenerationOracle final : public Oracle {
 
 class Simulation {
  public:
-  Simulation(Oracle& oracle, pindown_monitor_kind monitor, size_t budget_pages)
-      : oracle_(oracle), budget_pages_(budget_pages), raw_calls_(monitor != PINDOWN_MONITOR_HOOKS) {
+  Simulation(Oracle& oracle, pindown_monitor_kind monitor, const SoftPinLimit& limit, size_t budget_pages)
+      : oracle_(oracle),
+        budget_pages_(budget_pages),
+        raw_calls_(monitor != PINDOWN_MONITOR_HOOKS),
+        limit_(limit) {
+    limit_.set(budget_pages_ * kPage);
     const Options options{monitor, 0, PINDOWN_AUTO, PINDOWN_UNLIMITED};
     for (size_t i = 0; i < kCaches; ++i) {
       pindown_backend backend = oracle.backend();
@@ -212,7 +216,7 @@ class Simulation {
   Oracle& oracle_;
   const size_t budget_pages_;
   const bool raw_calls_;
-  const SoftPinLimit limit_{budget_pages_ * kPage};
+  const SoftPinLimit& limit_;
   std::mutex judging_;
   // Far below other mappings, so that none moves into a hole.
   char* base_ = static_cast<char*>(
@@ -228,13 +232,16 @@ class Model : public testing::TestWithParam<pindown_monitor_kind> {
   void SetUp() override {
     if (const char* reason = why_not(GetParam())) GTEST_SKIP() << reason;
   }
-  static void simulate(Oracle& oracle, size_t operations, size_t budget_pages = 3 * kPages) {
+  void simulate(Oracle& oracle, size_t operations, size_t budget_pages = 3 * kPages) const {
     if (const char* wanted = std::getenv("MODEL_OPERATIONS")) {
       operations = std::stoull(wanted);
       alarm(0);
     }
-    Simulation(oracle, GetParam(), budget_pages).run(operations);
+    Simulation(oracle, GetParam(), limit, budget_pages).run(operations);
   }
+
+  // It comes before the oracle, since verbs refuses a thread whose capabilities have changed since the open.
+  const SoftPinLimit limit{3 * kPages * kPage};
 };
 
 TEST_P(Model, ByDataThroughRealPins) {
