@@ -8,11 +8,12 @@ import report
 
 BUILD = Path(__file__).resolve().parents[1] / "build/default"
 INPUTS = Path(__file__).resolve().parent / "jobs"
+GRADIENTS = Path(__file__).resolve().parents[1] / "examples/gradients.py"
 PYTHON = "/usr/bin/python3"
 
 JOBS: dict[str, list[str | Path]] = {
-    "NumPy, 1 MiB": [PYTHON, INPUTS / "gradients.py", "1", "1500"],
-    "NumPy, 64 MiB": [PYTHON, INPUTS / "gradients.py", "64", "12"],
+    "NumPy, 1 MiB": [PYTHON, GRADIENTS],
+    "NumPy, 64 MiB": [PYTHON, GRADIENTS, "64", "12"],
     "Fortran": ["./diffusion"],
     "MPI_Allreduce": ["./allreduce"],
     "mpi4py-fft": [PYTHON, INPUTS / "fft.py"],

@@ -1,4 +1,8 @@
-// When a miss should register more than it was asked to. docs/architecture.md gives the reasons.
+// When a miss should register more than it was asked to.
+//
+// It goes by what a card spends. A miss takes in the idle regions that it overlaps, as long as that costs a
+// bounded multiple of the miss alone. A sweep grows only to twice its size, so that a sliding window pins a
+// linear amount. The caller merges only if that needs no eviction, and tries the plain range if it fails.
 #pragma once
 
 #include "rcache/lookup/reference_counts.hpp"

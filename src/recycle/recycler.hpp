@@ -1,5 +1,14 @@
 // Keeps large blocks that the program frees, with their pages and registrations, for its next allocations.
-// docs/stacks.md has the rules.
+//
+//    in use ---free---> parked ---malloc---> lent ---free---> parked ...
+//       |                 |                    |
+//       | not worth it    | idle, in the way   | realloc, or not worth it
+//       v                 v                    v
+//                     glibc's own
+//
+// A block is parked if it has been registered, or keeps being freed and allocated. It must lie in the main
+// heap or a mapping of its own, on the calling thread's NUMA node. A registered one serves requests down to
+// half its size. docs/stacks.md says when blocks go back.
 #pragma once
 
 #include "base/exit_watch.hpp"

@@ -145,21 +145,22 @@ void add_recycling(const Job& job, const Figures& sum, Table& rows) {
   const std::string& why_not = job.leader().why_not_recycling;
   if (sum.recycled == 0)
     return rows.push_back({"recycled", why_not.empty() ? "0 freed buffers" : "nothing, because " + why_not});
-  rows.push_back({"recycled", counted(sum.recycled, "freed buffer", "freed buffers")});
-  if (sum.recycled_bytes != 0) {
-    double run = 0;
-    for (const ProcessStats* one : job.processes)
-      run += one->recycled != 0 ? one->end - one->start.value_or(one->end) : 0;
-    rows.push_back({"", text_of("spared the page faults of up to ", size_text(sum.recycled_bytes), ": about ",
-                                seconds_text(sum.recycled_seconds), ", or ",
-                                percent_text(sum.recycled_seconds, run), " more time")});
-  }
-  if (sum.recycled_registered == 0) return;
+  double run = 0;
+  for (const ProcessStats* one : job.processes) run += one->end - one->start.value_or(one->end);
   const double price = sum.seconds_registering.part / std::max(static_cast<double>(sum.misses), 1.0);
-  rows.push_back(
-      {"", "spared " + counted(sum.recycled_registered, "registration", "registrations") +
-               (price > 0 ? ": about " + seconds_text(price * static_cast<double>(sum.recycled_registered))
-                          : "")});
+  const double registering = price * static_cast<double>(sum.recycled_registered);
+  const double gain = run > 0 ? (sum.recycled_seconds + registering) / run : 0;
+  constexpr double kLeastGain = 0.05;  // the estimate is no better than this
+  rows.push_back({"recycled", counted(sum.recycled, "freed buffer", "freed buffers") +
+                                  (gain >= kLeastGain ? ", which made the job an estimated " +
+                                                            fixed(1 + gain, 1) + " times as fast"
+                                                      : "")});
+  if (sum.recycled_bytes != 0)
+    rows.push_back({"", text_of("spared the page faults of up to ", size_text(sum.recycled_bytes), ": about ",
+                                seconds_text(sum.recycled_seconds), " over all processes")});
+  if (sum.recycled_registered != 0)
+    rows.push_back({"", "spared " + counted(sum.recycled_registered, "registration", "registrations") +
+                            (price > 0 ? ": about " + seconds_text(registering) : "")});
 }
 
 void print_call_sites(const Json& sites) {

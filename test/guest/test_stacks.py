@@ -32,7 +32,9 @@ class Stacks(Case):
         self.assertEqual(list(ours), list(stock), said)
         if ends:
             self.assertTrue(report["pindown"]["succeeded"], said)
-            self.assertLessEqual(len(said.splitlines()), len(report["stock"]["output"].splitlines()), said)
+            # The launcher's own lines, which begin with its host, come and go from run to run.
+            lines = [len(re.findall(r"^(?!\[localhost:).+", report[side]["output"], re.M)) for side in ("pindown", "stock")]
+            self.assertLessEqual(*lines, said)
         self.assertRegex("\n".join(report["ways"]), way)
         self.assertEqual([kind for kind, one in ours.items() if one["wrong"]], [])
         # UCX's hooks for a GPU are writable code, which raises doubt. No segment can be kept then.

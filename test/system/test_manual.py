@@ -55,12 +55,19 @@ class Manual(Case):
                 for included in re.findall(r'#include "(\w+)/', source.read_text()):
                     self.assertIn(included, layers[depth:], source)
 
-    def test_architecture_names_each_class_and_each_has_one_file(self):
+    def test_architecture_names_only_what_exists(self):
+        sources = list(ROOT.glob("src/**/*.[ch]*"))
+        types = re.findall(r"^(?:class|struct) (\w+)", "".join(path.read_text() for path in sources), re.M)
         page = (ROOT / "docs/architecture.md").read_text()
+        self.assertLessEqual(set(re.findall(r"`([A-Z][a-z]\w+)`", page)), set(types))
+        for name in re.findall(r"`([\w/]+\.c(?:pp)?)`", page):
+            self.assertTrue(any(path.match(name) for path in sources), name)
+
+    def test_each_header_says_its_job_and_each_class_has_one_file(self):
         for layer in ("rcache", "recycle", "notify", "transport", "api"):
             for header in (ROOT / "src" / layer).rglob("*.hpp"):
+                self.assertRegex(header.read_text(), r"\A// ", header)
                 for name in re.findall(r"^class (\w+)[^;]*?{", header.read_text(), re.M):
-                    self.assertRegex(page, rf"`{name}\b")
                     defining = [re.sub("_(x86_64|aarch64)$", "", source.stem) for source in ROOT.glob("src/**/*.cpp")
                                 if re.search(rf"^[^\s/].*\b{name}::\w+\(", source.read_text(), re.M)]
                     self.assertLessEqual(set(defining), {header.stem, "other_processors"}, name)

@@ -47,6 +47,13 @@ class Stat(Case):
                    folder="killed")
         self.text("--unprotected", "--since", "1d", status=1)
 
+    def test_says_how_much_faster_recycling_made_the_job(self):
+        rank = {"start": 1e9, "end": 1e9 + 10, "recycled": 5, "recycled_bytes": 1 << 30, "recycled_registered": 0}
+        self.write(V3, {**rank, "recycled_seconds": 20}, {**rank, "recycled_seconds": 10})
+        self.assertRegex(self.text(), "10 freed buffers, which made the job an estimated 2.5 times as fast")
+        self.write(V3, {**rank, "recycled_seconds": 0.1}, {**rank, "recycled_seconds": 0.1})
+        self.assertRegex(self.text(), "10 freed buffers\n")
+
     def test_finds_the_rank_that_stands_out(self):
         self.write(V1, {}, {}, {"evictions": 900})
         report = self.report()

@@ -1,4 +1,9 @@
-// Gives sites their hooks. docs/architecture.md shows the three forms.
+// Gives sites their hooks: a jump to a stub. On aarch64 that always fits. On x86-64 it takes five bytes, a
+// system call has two, and no jump may cover the start of a second instruction, where a thread could be.
+//
+//   Direct               A jump over a long instruction that leads to the site. The stub runs that.
+//   Through filler       A short jump to padding that never runs, where the long one is.
+//   Through a neighbour  A short jump into a nearby long instruction, which becomes two overlapping jumps.
 #pragma once
 
 #include "base/page_vector.hpp"

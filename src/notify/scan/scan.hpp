@@ -1,4 +1,8 @@
-// Finds the system call instructions in machine code. docs/architecture.md explains each step.
+// Finds the system call instructions in machine code. docs/architecture.md lists the steps.
+//
+// A candidate is decoded from the start of its function, which the unwind table gives. Without a table, as in
+// Go, it counts as code only if the instructions before it prepare a call and those after it do not lead to a
+// fault. If those two signs disagree, it is doubt.
 #pragma once
 
 #include "notify/scan/listing.hpp"

@@ -11,6 +11,10 @@ namespace pindown::detail {
 
 // CLOCK-Pro (Jiang, Chen and Zhang, 2005), with one clock for hot regions and one for cold. A region that is
 // found held leaves its clock until its next release, so no hand passes it twice. It needs the cache's lock.
+//
+// A new region is cold, and cold ones go first, oldest first. A region becomes hot if two turns of the hand
+// find hits, or if it comes back after an eviction while some hot region has had no hit for longer. So a loop
+// that does not fit keeps most of what does, and a scan displaces nothing.
 class EvictionPolicy {
  public:
   explicit EvictionPolicy(ReferenceCounts& references) : references_(references) {}

@@ -1,5 +1,8 @@
 // A radix table from a key to the region that most likely serves it. An entry is only a hint: the reader
 // checks the region, and a wrong or missing hint sends it to the tree. <pindown/inline.h> has the reader.
+//
+// The key is the address plus a hash of the iova offset and the modes, so one buffer can have a hint for
+// each. In a guest's space it is the guest's address, so a hit needs no translation.
 #pragma once
 
 #include <array>

@@ -1,5 +1,8 @@
 // Reference counts that a hit can change without touching another thread's memory. Each thread has counters
 // of its own, and a region's references are the sum over the threads. docs/architecture.md has the protocol.
+//
+// Threads past the last set of counters, and all threads on a system without membarrier, take the lock for a
+// hit. A region that has a billion references stays held for good.
 #pragma once
 
 #include <array>
