@@ -103,7 +103,9 @@ class OthersPrograms(OverRdma):
             print(f"\n{title}, {name}: ibv_reg_mr calls a rank {counts}; hits {[rank['hits'] for rank in ranks]}")
             with self.subTest(name):
                 self.assertTrue(all(rank["hits"] > 0 for rank in ranks), "large messages were copied")
-                self.assertLessEqual(counts["pindown"], counts["stock"])
+                # Recycling moves buffers, and in a slow machine an idle one goes back. Either adds a few.
+                noise = max(2, (counts["cache off"] - counts["stock"]) // 50)
+                self.assertLessEqual(counts["pindown"], counts["stock"] + noise)
 
     def test_one_buffer(self):
         self.compare("50 messages", STALENESS, "steady", passed=lambda done: self.assertIn(" 0 wrong", done.stdout))

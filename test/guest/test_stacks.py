@@ -33,7 +33,8 @@ class Stacks(Case):
         if ends:
             self.assertTrue(report["pindown"]["succeeded"], said)
             # The launcher's own lines, which begin with its host, come and go from run to run.
-            lines = [len(re.findall(r"^(?!\[localhost:).+", report[side]["output"], re.M)) for side in ("pindown", "stock")]
+            lines = [len(re.findall(r"^(?!\[localhost:).+", report[side]["output"], re.M))
+                     for side in ("pindown", "stock")]
             self.assertLessEqual(*lines, said)
         self.assertRegex("\n".join(report["ways"]), way)
         self.assertEqual([kind for kind, one in ours.items() if one["wrong"]], [])
