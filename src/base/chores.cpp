@@ -26,7 +26,8 @@ void Chores::change(Change make) noexcept try {
   if (chores.is_exiting_) return;
   const bool is_needed = !chores.work_.empty() && chores.pauses_ == 0;
   if (is_needed && !chores.worker_) chores.worker_ = std::make_unique<Worker>(chores);
-  if (!is_needed && chores.worker_ && !chores.is_on_worker()) {
+  const bool can_end = chores.work_.empty() ? !chores.is_on_worker() : chores.running_ == nullptr;
+  if (!is_needed && chores.worker_ && can_end) {
     ending = std::move(chores.worker_);
     ending->has_ended = true;
     chores.changed_.notify_all();
@@ -56,17 +57,21 @@ void Chores::hurry() noexcept {
 
 void Chores::pause(bool is_paused) noexcept {
   if (process_with_chores != raw_syscall(SYS_getpid)) return;  // a child of vfork shares only our memory
-  change([&](Chores& chores, Lock& /*lock*/) {
+  change([&](Chores& chores, Lock& lock) {
+    if (is_paused) chores.await_rest(lock, std::chrono::seconds(2));
     if (is_paused || chores.pauses_ != 0) chores.pauses_ += is_paused ? 1 : -1;
   });
 }
 
-// The work may be waiting for a lock of the exiting thread's, so the wait has a bound.
+// The work may be waiting for a lock of the calling thread's, so the wait has a bound.
+void Chores::await_rest(Lock& lock, std::chrono::seconds longest) noexcept {
+  changed_.wait_for(lock, longest, [&] { return running_ == nullptr || is_on_worker(); });
+}
+
 void Chores::end_at_exit() noexcept {
   change([](Chores& chores, Lock& lock) {
     chores.is_exiting_ = true;
-    chores.changed_.wait_for(lock, std::chrono::seconds(10),
-                             [&] { return chores.running_ == nullptr || chores.is_on_worker(); });
+    chores.await_rest(lock, std::chrono::seconds(10));
   });
 }
 

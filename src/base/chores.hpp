@@ -24,7 +24,7 @@ class Chores {
   static void end(void* owner) noexcept;
   // The next round begins now.
   static void hurry() noexcept;
-  // There is no thread in between, as some namespaces demand.
+  // There is no thread in between, as some namespaces demand, unless its work does not end.
   static void pause(bool is_paused) noexcept;
 
  private:
@@ -40,6 +40,7 @@ class Chores {
   template <typename Change>
   static void change(Change make) noexcept;
   static void end_at_exit() noexcept;
+  void await_rest(Lock& lock, std::chrono::seconds longest) noexcept;
   void work_until(const bool& has_ended) noexcept;
   [[nodiscard]] bool is_on_worker() const noexcept;
 

@@ -129,7 +129,7 @@ pindown_figures process_figures() noexcept {
   figures.why_not_recycling = why_not_recycling();
   if (RecycledCounts* counts = recycled_counts()) {
     figures.recycled_bytes = counts->unfaulted_bytes();
-    figures.recycled_registered = counts->registered_blocks();
+    figures.recycled_registered = counts->spared_registrations();
     figures.recycled_nanoseconds = counts->unfaulted_nanoseconds();
   }
   if (ProcessMonitor* monitor = ProcessMonitor::if_made()) {

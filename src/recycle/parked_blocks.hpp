@@ -16,7 +16,8 @@ struct Block {
   bool is_registered = false;
   bool would_be_refaulted = false;  // had glibc got it
   Milliseconds parked_at{};
-  size_t waste = 0;  // while it is lent, the bytes that were not asked for
+  size_t waste = 0;                // while it is lent, the bytes that were not asked for
+  std::optional<uint64_t> mark{};  // what its marked word held when it was parked
 };
 
 struct Wanted {

@@ -68,7 +68,7 @@ void* Recycler::allocate(size_t bytes, size_t alignment, bool zeroed) noexcept {
   // To resize it ends its registrations, but keeps most of its pages.
   if (block && is_short_of_room && (address = __libc_realloc(address, bytes)) == nullptr) release(*block);
   if (address == nullptr) return allocate_beside_parked(wanted, zeroed);
-  counts_.add(*block, bytes);
+  counts_.note_loan();
   return zeroed ? std::memset(address, 0, bytes) : address;
 }
 
@@ -124,7 +124,10 @@ bool Recycler::park(void* address, bool threshold_is_fixed) noexcept {
     if (!try_lock()) return false;
     locked = std::unique_lock(lock_, std::adopt_lock);
   }
+  const bool was_touched = was_lent && lent->mark && *lent->mark != marked_word(block.bytes);
+  if (block.would_be_refaulted) block.mark = mark(block.bytes);
   const std::optional<Block> oldest = blocks_.park(block);
+  if (was_lent) counts_.note_return(*lent, was_touched, blocks_.parked_bytes(), threshold_is_fixed);
   most_parked_ = std::max(most_parked_, blocks_.parked_bytes());
   const bool wakes = most_parked_ > wake_above_;
   if (wakes) wake_above_ = SIZE_MAX;

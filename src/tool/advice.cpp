@@ -67,9 +67,12 @@ Json advice_for(Processes processes) {
     advise_on_cost(*one, advice);
     for (const std::string& text : advice) ++counts[text];
   }
-  if (std::ranges::all_of(processes, &ProcessStats::is_idle)) {
+  const bool is_a_whole_job_on_one_node = std::ranges::all_of(processes, [&](const ProcessStats* one) {
+    return one->ranks == processes.size() && one->host == processes.front()->host;
+  });
+  if (!is_a_whole_job_on_one_node && std::ranges::all_of(processes, &ProcessStats::is_idle)) {
     counts
-        ["The cache was never called, as is usual on one node. If this job uses RDMA, pindown does not serve "
+        ["The cache was never called. If this job uses RDMA, pindown does not serve "
          "its stack."] = processes.size();
   }
   Json advice = Json::array();

@@ -141,26 +141,35 @@ void add_costs(const Figures& sum, Table& rows) {
 }
 
 // A registration that was spared counts at the job's own mean price.
+double seconds_of_spared_registrations(const Figures& sum) {
+  return sum.seconds_registering.part / std::max(static_cast<double>(sum.misses), 1.0) *
+         static_cast<double>(sum.recycled_registered);
+}
+
+// How many times as fast recycling may have made the job. Empty if that is too little to tell.
+std::string speed_up_text(const Job& job, const Figures& sum) {
+  constexpr double kLeastGain = 0.05;
+  double run = 0;
+  for (const ProcessStats* one : job.processes) run += one->end - one->start.value_or(one->end);
+  const double gain = run > 0 ? (sum.recycled_seconds + seconds_of_spared_registrations(sum)) / run : 0;
+  return gain >= kLeastGain ? fixed(1 + gain, 1) : "";
+}
+
 void add_recycling(const Job& job, const Figures& sum, Table& rows) {
   const std::string& why_not = job.leader().why_not_recycling;
   if (sum.recycled == 0)
     return rows.push_back({"recycled", why_not.empty() ? "0 freed buffers" : "nothing, because " + why_not});
-  double run = 0;
-  for (const ProcessStats* one : job.processes) run += one->end - one->start.value_or(one->end);
-  const double price = sum.seconds_registering.part / std::max(static_cast<double>(sum.misses), 1.0);
-  const double registering = price * static_cast<double>(sum.recycled_registered);
-  const double gain = run > 0 ? (sum.recycled_seconds + registering) / run : 0;
-  constexpr double kLeastGain = 0.05;  // the estimate is no better than this
-  rows.push_back({"recycled", counted(sum.recycled, "freed buffer", "freed buffers") +
-                                  (gain >= kLeastGain ? ", which made the job an estimated " +
-                                                            fixed(1 + gain, 1) + " times as fast"
-                                                      : "")});
+  rows.push_back({"recycled", counted(sum.recycled, "freed buffer", "freed buffers")});
   if (sum.recycled_bytes != 0)
     rows.push_back({"", text_of("spared the page faults of up to ", size_text(sum.recycled_bytes), ": about ",
                                 seconds_text(sum.recycled_seconds), " over all processes")});
-  if (sum.recycled_registered != 0)
-    rows.push_back({"", "spared " + counted(sum.recycled_registered, "registration", "registrations") +
-                            (price > 0 ? ": about " + seconds_text(registering) : "")});
+  if (const double seconds = seconds_of_spared_registrations(sum); sum.recycled_registered != 0)
+    rows.push_back({"", "spared up to " + counted(sum.recycled_registered, "registration", "registrations") +
+                            (seconds > 0 ? ": about " + seconds_text(seconds) : "")});
+  if (const std::string speed_up = speed_up_text(job, sum); !speed_up.empty())
+    rows.push_back(
+        {"speed", "about " + speed_up +
+                      " times as fast for that, by estimate. To measure it, try PINDOWN_RECYCLE=no."});
 }
 
 void print_call_sites(const Json& sites) {
@@ -214,24 +223,26 @@ void print_job(const Job& job, const Runs& missing) {
   std::cout << (advice.empty() && missing.empty() ? without_advice : "\nWhat to change:\n");
   for (const Json& one : advice)
     std::cout << "  " << printable(one["text"].get<std::string>()) << " (" << one["processes"] << " of "
-              << job.processes.size() << ")\n";
+              << counted(job.processes.size(), "process", "processes") << ")\n";
   if (!missing.empty())
     std::cout << "  The missing ranks may have run without pindown. Check that each node has it, and can "
                  "write to this folder.\n";
 }
 
 void print_jobs(const std::vector<Job>& jobs, bool are_all_files) {
-  Table rows{
-      {"JOB", "USER", "PROGRAM", "STARTED", "PROCESSES", "PROTECTION", "SAVED", "REGISTERING", "HOSTS"}};
+  Table rows{{"JOB", "USER", "PROGRAM", "STARTED", "PROCESSES", "PROTECTION", "SAVED", "REGISTERING", "SPEED",
+              "HOSTS"}};
   Table causes;
   size_t unprotected = 0;
   for (const Job& job : jobs) {
     const Figures sum = sum_of(job.processes);
     const Runs missing = are_all_files ? job.missing_ranks() : Runs();
+    const std::string speed_up = speed_up_text(job, sum);
     rows.push_back({job.name, or_unknown(job.leader().user), job.leader().program, time_text(job.start()),
                     std::to_string(job.processes.size()), name_of(job.protection()),
                     sum.stale_requests ? std::to_string(*sum.stale_requests) : "-",
-                    sum.seconds_registering.text(), hosts_text(job.hosts(), 2)});
+                    sum.seconds_registering.text(), speed_up.empty() ? "-" : speed_up + "x",
+                    hosts_text(job.hosts(), 2)});
     if (!missing.empty())
       causes.push_back({job.name, "MISSING: ranks " + runs_text(missing) + " left no file"});
     if (!is_unprotected(job.protection())) continue;
@@ -244,7 +255,7 @@ void print_jobs(const std::vector<Job>& jobs, bool are_all_files) {
   if (!causes.empty()) std::cout << '\n';
   print_table(causes);
   std::cout << "\nSAVED: requests to which a stock stack would have given old pages.  REGISTERING: its share "
-               "of the run.  -: unknown.\n"
+               "of the run.\nSPEED: what recycling gained, by estimate.  -: unknown.\n"
             << counted(jobs.size(), "job", "jobs") << ", of which " << unprotected
             << " ran without full protection. "
             << "For a job's figures and advice, add --job JOB.\n";

@@ -8,6 +8,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <filesystem>
 #include <pindown/monitor.hpp>
 
 #include "support/mock_backend.hpp"
@@ -193,23 +194,32 @@ TEST(NewHooks, GoInBesideAThreadThatLoadsAndUnloads) {
 
 // Neither call's range is known exactly.
 // The kernel ends such a lock when the process closes any descriptor of the file.
-TEST(NewHooks, LeaveTheProgramItsLockOnALibrary) {
+TEST(NewHooks, LeaveTheProgramItsLocksOnItsCode) {
   in_child([] {
-    const OddSites library;
-    const int file = open(TEST_FOLDER "/libodd_sites.so", O_RDONLY);
-    const struct flock shared = {F_RDLCK, SEEK_SET, 0, 0, 0};
-    ASSERT_EQ(fcntl(file, F_SETLK, &shared), 0);
-    const auto is_locked = [&] {
-      struct flock other = {F_WRLCK, SEEK_SET, 0, 0, 0};
+    const std::string name = "/var/tmp/locked-" + std::to_string(getpid());
+    for (const char* copy : {".so", "-gone.so"})
+      std::filesystem::copy(TEST_FOLDER "/libodd_sites.so", name + copy);
+    std::filesystem::create_hard_link(name + ".so", name + ".link");
+    const OddSites library((name + ".so").c_str());
+    const std::array files{open((name + ".link").c_str(), O_RDONLY), open("/proc/self/exe", O_RDONLY)};
+    const struct flock shared = {F_RDLCK, SEEK_SET, getpid(), 1, 0};
+    for (const int file : files) EXPECT_EQ(fcntl(file, F_SETLK, &shared), 0);
+    const auto is_locked = [](int file) {
+      struct flock other = {F_WRLCK, SEEK_SET, getpid(), 1, 0};
       return fcntl(file, F_OFD_GETLK, &other) == 0 && other.l_type == F_RDLCK;
+    };
+    const auto scan_again = [](const OddSites& sites) {
+      const auto code = reinterpret_cast<uintptr_t>(sites.find("discard_plainly"));
+      EXPECT_EQ(madvise(reinterpret_cast<void*>(code - code % kPage), kPage, MADV_DONTNEED), 0);
     };
     MockBackend mock;
     const Cache cache(mock.backend(), {PINDOWN_MONITOR_HOOKS});
-    EXPECT_TRUE(is_locked());
-    const auto code = reinterpret_cast<uintptr_t>(library.find("discard_plainly"));
-    ASSERT_EQ(madvise(reinterpret_cast<void*>(code - code % kPage), kPage, MADV_DONTNEED), 0);
-    EXPECT_TRUE(is_locked());
+    scan_again(library);
     EXPECT_TRUE(pindown_doubt() == nullptr || kThreadSanitizer) << pindown_doubt();
+    const OddSites gone((name + "-gone.so").c_str());
+    for (const char* copy : {".so", "-gone.so", ".link"}) std::filesystem::remove(name + copy);
+    scan_again(gone);
+    EXPECT_TRUE(std::ranges::all_of(files, is_locked));
   });
 }
 

@@ -80,6 +80,23 @@ TEST_F(IdlePins, ThreadIsNotInTheWayOfANewNamespace) {
   });
 }
 
+TEST_F(IdlePins, NewNamespaceDoesNotWaitForAnUnpinThatWaitsForItsCaller) {
+  in_child([&] {
+    std::atomic<bool> has_begun = false;
+    std::atomic<bool> may_end = false;
+    mock.on_unpin = [&] {
+      has_begun = true;
+      while (!may_end) usleep(1000);
+    };
+    Cache cache(anywhere());
+    hits(cache, pages.all());
+    pages.discard(0);
+    EXPECT_TRUE(eventually([&] { return has_begun.load(); }));
+    EXPECT_EQ(unshare(CLONE_VM), -1);
+    may_end = true;
+  });
+}
+
 // The collectors of Java and Julia stop a thread in this way.
 TEST_F(IdlePins, BackendCanHandleItsOwnFaultOnOurThread) {
   for (const uint32_t flags : {0, int{PINDOWN_PROGRESS_THREAD}}) {

@@ -43,8 +43,15 @@ class Records(Case):
         self.assertGreaterEqual(guarded["bytes_hit"], 7 << 18)
         for one in (stats, guarded):
             self.assertTrue(0 < one["register_seconds"] < time.time() - one["start"] + 1, one)
-        recycled = self.with_stats(PROGRAMS / "temporaries")[1]
-        self.assertEqual((recycled["recycled_registered"], recycled["recycled_seconds"] > 0), (9, True))
+
+    def test_recycling_claims_only_what_glibc_would_have_lost(self):
+        def claims(*arguments):
+            stats = self.with_stats(PROGRAMS / "temporaries", *arguments)[1]
+            self.assertGreaterEqual(stats["recycled"], 9)
+            return stats["recycled_registered"] > 20, stats["recycled_bytes"] > 20 << 20, stats["recycled_seconds"] > 0
+        self.assertEqual(claims(3), (True, True, True))
+        self.assertEqual(claims(3, 0), (True, False, False), "untouched pages cost no fault")
+        self.assertEqual(claims(1), (False, False, False), "glibc reuses a lone block")
 
     def test_profile_names_the_programs_line_with_sizes_and_causes(self):
         source = ROOT / "test/programs/changed_buffer.c"

@@ -50,9 +50,9 @@ class Stat(Case):
     def test_says_how_much_faster_recycling_made_the_job(self):
         rank = {"start": 1e9, "end": 1e9 + 10, "recycled": 5, "recycled_bytes": 1 << 30, "recycled_registered": 0}
         self.write(V3, {**rank, "recycled_seconds": 20}, {**rank, "recycled_seconds": 10})
-        self.assertRegex(self.text(), "10 freed buffers, which made the job an estimated 2.5 times as fast")
+        self.assertRegex(self.text(), "speed +about 2.5 times as fast")
         self.write(V3, {**rank, "recycled_seconds": 0.1}, {**rank, "recycled_seconds": 0.1})
-        self.assertRegex(self.text(), "10 freed buffers\n")
+        self.assertNotIn("as fast", self.text())
 
     def test_finds_the_rank_that_stands_out(self):
         self.write(V1, {}, {}, {"evictions": 900})
@@ -66,7 +66,7 @@ class Stat(Case):
         for sample, change, words in (
                 (V3, {}, "There is nothing to change"),
                 (V1, {"uncached": 900, "uncached_reason": "a shared mapping"}, "could not be kept: a shared mapping"),
-                (V1, {"hits": 0, "misses": 0, "invalidations": 0}, "never called"),
+                (V1, {"hits": 0, "misses": 0, "invalidations": 0, "ranks": None}, "never called"),
                 (V2, churn, "are registered again"),
                 (V3, {**churn, "why_not_recycling": "PINDOWN_RECYCLE is off"},
                  "could not, because PINDOWN_RECYCLE is off"),

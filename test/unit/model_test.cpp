@@ -26,7 +26,7 @@ class Oracle {
   virtual pindown_backend backend() = 0;
   virtual void before_change(std::span<char> /*pages*/) {}
   virtual bool fresh(const Registration& held, std::span<char> pages) = 0;
-  // A lower limit could then refuse what is held.
+  // The system's limit then stays as it is, since the kernel would enforce it.
   [[nodiscard]] virtual bool pins() const { return false; }
   // The statistics then count those bytes, which an automatic budget leaves out.
   [[nodiscard]] virtual bool unpins_can_be_late() const { return false; }
@@ -87,13 +87,15 @@ class GenerationOracle final : public Oracle {
 
 class Simulation {
  public:
-  Simulation(Oracle& oracle, pindown_monitor_kind monitor, const SoftPinLimit& limit, size_t budget_pages)
-      : oracle_(oracle),
-        budget_pages_(budget_pages),
-        raw_calls_(monitor != PINDOWN_MONITOR_HOOKS),
-        limit_(limit) {
-    limit_.set(budget_pages_ * kPage);
-    const Options options{monitor, 0, PINDOWN_AUTO, PINDOWN_UNLIMITED};
+  Simulation(Oracle& oracle, pindown_monitor_kind monitor, size_t budget_pages)
+      : oracle_(oracle), budget_pages_(budget_pages), raw_calls_(monitor != PINDOWN_MONITOR_HOOKS) {
+    Options options{monitor, 0, PINDOWN_AUTO, PINDOWN_UNLIMITED};
+    if (oracle.pins()) {
+      options.flags = PINDOWN_SOFT_BUDGET;
+      options.max_bytes = budget_pages / kCaches * kPage;
+    } else {
+      limit_.emplace(budget_pages * kPage);
+    }
     for (size_t i = 0; i < kCaches; ++i) {
       pindown_backend backend = oracle.backend();
       if (i > 0) backend.flags |= PINDOWN_BACKEND_UNPINS_ANYWHERE;
@@ -158,7 +160,7 @@ class Simulation {
     } else if (choice >= 400) {
       pindown_evict(cache.get());
     } else if (choice >= 300) {
-      if (!oracle_.pins()) limit_.set((budget_pages_ - random() % (budget_pages_ / 2)) * kPage);
+      if (limit_) limit_->set((budget_pages_ - random() % (budget_pages_ / 2)) * kPage);
       cache.progress();
     } else if (choice >= 4) {
       expect(detail::unwrap(cache.get())->consistent(), "an invariant is broken");
@@ -216,7 +218,7 @@ class Simulation {
   Oracle& oracle_;
   const size_t budget_pages_;
   const bool raw_calls_;
-  const SoftPinLimit& limit_;
+  std::optional<SoftPinLimit> limit_;
   std::mutex judging_;
   // Far below other mappings, so that none moves into a hole.
   char* base_ = static_cast<char*>(
@@ -232,16 +234,13 @@ class Model : public testing::TestWithParam<pindown_monitor_kind> {
   void SetUp() override {
     if (const char* reason = why_not(GetParam())) GTEST_SKIP() << reason;
   }
-  void simulate(Oracle& oracle, size_t operations, size_t budget_pages = 3 * kPages) const {
+  static void simulate(Oracle& oracle, size_t operations, size_t budget_pages = 3 * kPages) {
     if (const char* wanted = std::getenv("MODEL_OPERATIONS")) {
       operations = std::stoull(wanted);
       alarm(0);
     }
-    Simulation(oracle, GetParam(), limit, budget_pages).run(operations);
+    Simulation(oracle, GetParam(), budget_pages).run(operations);
   }
-
-  // It comes before the oracle, since verbs refuses a thread whose capabilities have changed since the open.
-  const SoftPinLimit limit{3 * kPages * kPage};
 };
 
 TEST_P(Model, ByDataThroughRealPins) {

@@ -32,9 +32,11 @@ long make(const SystemCall& call) {
 long enter_namespace(const SystemCall& call) {
   long result = make(call);
   if (result != -EINVAL && result != -EUSERS) return result;
+  const int saved = errno;
   Chores::pause(true);
   result = make(call);
   Chores::pause(false);
+  errno = saved;
   return result;
 }
 

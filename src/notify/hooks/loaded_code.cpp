@@ -15,10 +15,6 @@ namespace {
 
 constexpr int kWritableCode = PROT_WRITE | PROT_EXEC;
 
-// In place of the descriptor of a mapping's file. The one to look for is one that has a record lock.
-constexpr int kNoDescriptor = -1;
-constexpr int kLookForOne = -2;
-
 // In a build with ThreadSanitizer, our own code cannot run beneath its runtime.
 bool cannot_be_hooked([[maybe_unused]] const Mapping& mapping) {
 #if defined(PINDOWN_THREAD_SANITIZER)
@@ -41,7 +37,7 @@ bool is_libc_or_the_loader(const Mapping& mapping) {
 void LoadedCode::survey() noexcept {
   constexpr int kMostRounds = 8;
   with_scanner([&] {
-    const bool has_locks = descriptor_with_record_lock({}) >= 0;  // spares a search for each file
+    const bool has_locks = descriptor_with_record_lock() >= 0;  // spares a search for each file
     PageVector<Mapping> found;
     for (int round = 0; round < kMostRounds; ++round) {
       found.clear();
@@ -56,7 +52,8 @@ void LoadedCode::survey() noexcept {
       if (!listed || !complete) return doubt_.raise("a list of mappings that cannot be read");
       if (found.size() == 0 && round != 0) return;
       for (const Mapping& mapping : found)
-        examine_mapping(mapping, mapping.range, has_locks ? kLookForOne : kNoDescriptor, false);
+        examine_mapping(mapping, mapping.range, has_locks ? MappedFile::kMayBeLocked : MappedFile::kNotLocked,
+                        false);
     }
     doubt_.raise("code that kept changing as the hooks went in");
   });
@@ -69,7 +66,8 @@ void LoadedCode::after_map(Range range, int protection, int flags, int file) noe
   if ((protection & PROT_EXEC) != 0) {
     with_scanner([&] {
       if (const std::optional<Mapping> mapping = Mappings().covering_in_full(range)) {
-        examine_mapping(*mapping, range, (flags & MAP_ANONYMOUS) != 0 ? kNoDescriptor : file, by_the_loader);
+        examine_mapping(*mapping, range, (flags & MAP_ANONYMOUS) != 0 ? MappedFile::kNotLocked : file,
+                        by_the_loader);
       } else {
         doubt_.raise("code that cannot be read");
       }
@@ -119,7 +117,7 @@ void LoadedCode::examine(Range range) noexcept {
       if (!mapping && raw_syscall(SYS_msync, range.begin, 1, MS_ASYNC) == -ENOMEM) return;
       if (!mapping) return doubt_.raise("code that cannot be read");
       if ((*mapping->protection & PROT_EXEC) != 0)
-        examine_mapping(*mapping, range.intersection(mapping->range), kLookForOne, false);
+        examine_mapping(*mapping, range.intersection(mapping->range), MappedFile::kMayBeLocked, false);
       range.begin = mapping->range.end;
     }
   });
@@ -158,7 +156,6 @@ void LoadedCode::examine_mapping(const Mapping& mapping, Range range, int known_
     return;
   }
   if (mapping.backing == Backing::anonymous) return search_memory(range, true);
-  if (known_file == kLookForOne) known_file = descriptor_with_record_lock(name);
   const MappedFile file(mapping, name_.data(), known_file);
   if (file.bytes().empty() && mapping.in_memory)
     return doubt_.raise("code that another mapping can write", name);

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include "notify/maps/programs_descriptors.hpp"
+
 namespace pindown::detail {
 
 // An overlay may show one inode in the list of mappings, and another to fstat.
@@ -10,7 +12,13 @@ MappedFile::MappedFile(const Mapping& mapping, const char* name, int known) noex
     map(known);
     return;
   }
+  if (const int locked = known == kMayBeLocked ? descriptor_with_record_lock(name, mapping.file) : -1;
+      locked >= 0) {
+    if (map(locked) != 0 && !has_same_header(mapping)) unmap();
+    return;
+  }
   for (const char* path : {name, "/proc/thread-self/exe"}) {
+    if (path != name && !leads_to(path, name)) return;
     opened_ = open_to_read(path);
     const uint64_t inode = map(opened_.get());
     if (inode != 0 && ((path == name && inode == mapping.file.inode) || has_same_header(mapping))) return;

@@ -11,7 +11,11 @@ namespace pindown::detail {
 // Safe beneath malloc.
 class MappedFile {
  public:
-  // `known` is a descriptor of the program's for that file, or -1.
+  // In place of a descriptor: whether the program may have a record lock on the file.
+  static constexpr int kNotLocked = -1;
+  static constexpr int kMayBeLocked = -2;
+
+  // `known` is the descriptor from which the mapping has just been made, or one of those.
   MappedFile(const Mapping& mapping, const char* name, int known) noexcept;
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;

@@ -5,31 +5,39 @@
 #include <cstdio>
 
 #include "base/numbered_entries.hpp"
+#include "notify/maps/mapping.hpp"
 
 namespace pindown::detail {
 
-// Calls `visit` with each descriptor of the file, until it returns false. An empty name stands for every
-// file. It goes by the start of the name, as a look at each file could wait for a server.
-template <typename Visit>
-void for_each_descriptor_of(std::string_view name, Visit visit) {
-  std::array<char, 256> link{};
-  for_each_numbered_entry(open_to_read("/proc/thread-self/fd"), [&](int file) {
-    const long length =
-        raw_syscall(SYS_readlinkat, AT_FDCWD, path_of_descriptor(file).data(), link.data(), link.size());
-    const std::string_view found(link.data(), std::max(length, 0L));
-    return (!name.empty() && found != name.substr(0, link.size())) || visit(file);
-  });
+// For a link in /proc. It goes by the start of the name, as a look at the file could wait for a server.
+inline bool leads_to(const char* link, std::string_view name) {
+  std::array<char, 256> found{};
+  const long length = raw_syscall(SYS_readlinkat, AT_FDCWD, link, found.data(), found.size());
+  return std::string_view(found.data(), std::max(length, 0L)) == name.substr(0, found.size());
 }
 
-// The descriptor through which the file was locked, or -1.
-inline int descriptor_with_record_lock(std::string_view name) {
+// Calls `visit` with each descriptor, until it returns false.
+template <typename Visit>
+void for_each_descriptor(Visit visit) {
+  for_each_numbered_entry(open_to_read("/proc/thread-self/fd"), visit);
+}
+
+// The descriptor through which the file was locked, or -1. With no name, any file counts. An overlay can give
+// a file two identities, and a link two names, so either may match.
+inline int descriptor_with_record_lock(std::string_view name = {}, Mapping::File file = {}) {
+  std::array<char, 64> identity{};
+  std::snprintf(identity.data(), identity.size(), " %02lx:%02lx:%lu ", file.device >> 32,
+                file.device & UINT32_MAX, file.inode);
   int found = -1;
-  for_each_descriptor_of(name, [&](int file) {
+  for_each_descriptor([&](int number) {
     std::array<char, 512> text{};
-    std::snprintf(text.data(), text.size(), "/proc/thread-self/fdinfo/%d", file);
+    std::snprintf(text.data(), text.size(), "/proc/thread-self/fdinfo/%d", number);
     const long length = open_to_read(text.data()).read(text.data(), text.size());
-    if (std::string_view(text.data(), std::max(length, 0L)).find("POSIX") != std::string_view::npos)
-      found = file;
+    const std::string_view facts(text.data(), std::max(length, 0L));
+    if (facts.find("POSIX") != std::string_view::npos &&
+        (name.empty() || facts.find(identity.data()) != std::string_view::npos ||
+         leads_to(path_of_descriptor(number).data(), name)))
+      found = number;
     return found < 0;
   });
   return found;

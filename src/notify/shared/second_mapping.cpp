@@ -60,12 +60,13 @@ SecondMapping map_path(const char* path, const Mapping& mapping, Range part) {
 SecondMapping map_by_descriptor_or_name(const Mapping& mapping, Range part) {
   const std::unique_ptr<Path> name(new (std::nothrow) Path());
   if (!name || read_file_name(mapping.range, std::span(*name).first(name->size() - 1)) <= 0) return {};
-  const bool is_locked = descriptor_with_record_lock(name->data()) >= 0;
-  SecondMapping mapped = is_locked ? SecondMapping() : map_path(name->data(), mapping, part);
+  if (const int locked = descriptor_with_record_lock(name->data(), mapping.file); locked >= 0)
+    return map_file(locked, mapping, part);
+  SecondMapping mapped = map_path(name->data(), mapping, part);
   if (!mapped.whole.empty()) return mapped;
-  for_each_descriptor_of(name->data(), [&](int file) {
-    mapped =
-        is_locked ? map_file(file, mapping, part) : map_path(path_of_descriptor(file).data(), mapping, part);
+  for_each_descriptor([&](int file) {
+    const auto path = path_of_descriptor(file);
+    if (leads_to(path.data(), name->data())) mapped = map_path(path.data(), mapping, part);
     return mapped.whole.empty();
   });
   return mapped;
