@@ -23,6 +23,7 @@ void per_region(benchmark::internal::Benchmark* family) {
 }
 
 void miss(benchmark::State& state) {
+  Field(1).fill();  // a monitor may start only at the first miss
   for (auto _ : state) {
     const Field field(state.range(0));
     time_per_region(state, [&] { field.fill(); });

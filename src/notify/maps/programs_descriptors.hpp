@@ -31,6 +31,9 @@ inline int descriptor_with_record_lock(std::string_view name = {}, Mapping::File
   int found = -1;
   for_each_descriptor([&](int number) {
     std::array<char, 512> text{};
+    // Only what has a path can be mapped, and the facts of a ring or an epoll can take long to list.
+    raw_syscall(SYS_readlinkat, AT_FDCWD, path_of_descriptor(number).data(), text.data(), 1);
+    if (text[0] != '/') return true;
     std::snprintf(text.data(), text.size(), "/proc/thread-self/fdinfo/%d", number);
     const long length = open_to_read(text.data()).read(text.data(), text.size());
     const std::string_view facts(text.data(), std::max(length, 0L));
