@@ -92,6 +92,9 @@ class TwoDomains(Case):
         for libfabric in ({}, self.conda("mpich-5.0")):
             stats = self.folder / f"stats-{len(libfabric)}"
             self.assertEqual(self.play(PINDOWN, "run", "--profile", "--stats", stats, **libfabric), [("0", "12")] * 3)
+            parent_and_child = [json.loads(file.read_text()) for file in stats.iterdir()]
+            self.assertEqual([(one["protection"], one["monitor"]) for one in parent_and_child],
+                             [("full", "hybrid")] * 2)
             report = json.loads(self.call(PINDOWN, "stat", "--json", stats).stdout)
             self.assertEqual([report[name] > 0 for name in ("stale_requests", "register_seconds", "hit_rate_by_bytes",
                                                             "peak_bytes")], [True] * 4)
@@ -145,9 +148,11 @@ class OldGlibc(Case):
                                      libc / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path",
                                      f"{libc}:{libraries}", build / program, env={"UCX_RNDV_SCHEME": "get_zcopy"})
                     self.assertEqual({line.split(": ")[-1] for line in done.stdout.splitlines()}, {output})
-                    self.assertEqual({(report["stacks"][0]["way"], report["hits"] > 0, report["invalidations"] > 0)
-                                      for report in (json.loads(file.read_text()) for file in stats.iterdir())},
-                                     {(way, True, True)})
+                    reports = [json.loads(file.read_text()) for file in stats.iterdir()]
+                    self.assertEqual({report["stacks"][0]["way"] for report in reports}, {way})
+                    # A child that ends by _exit loses its latest counts.
+                    self.assertEqual({(report["hits"] > 0, report["invalidations"] > 0)
+                                      for report in reports if report["finished"]}, {(True, True)})
 
 
 class TwoDomainsUnderEachMonitor(TwoDomains):

@@ -30,6 +30,7 @@ ImportedMonitor::ImportedMonitor(Importer importer)
 
 // libfabric is told of freed memory even if the program makes no call, as its own monitors would tell it.
 void ImportedMonitor::begin() noexcept {
+  has_begun_ = true;
   job::note_way(importer_.name, "import");
   job::start_chore(this, [](void* owner) {
     auto& self = *static_cast<ImportedMonitor*>(owner);
@@ -91,6 +92,7 @@ bool ImportedMonitor::valid(Range bytes) noexcept {
 
 // After a refusal, libfabric uses the registration once.
 int ImportedMonitor::subscribe(Range bytes) noexcept try {
+  if (!has_begun_) begin();  // in a forked child, where libfabric takes us for started
   job::count_miss(bytes.size());
   const std::lock_guard locked(mutex_);
   const char* refusal = add_entry(bytes);

@@ -85,6 +85,7 @@ class ImportedMonitor : public fi_ops_mem_monitor {
   void drop_dead_entries() noexcept;
 
   Importer importer_;
+  std::atomic<bool> has_begun_ = false;
   job::HitCounter& hits_ = job::hit_counter();
   std::mutex mutex_;  // within libfabric's lock, and never held across a call to it
   job::ForeignMonitor monitor_;

@@ -26,8 +26,14 @@ struct State {
 };
 State& state = *new State;  // never destroyed, as caches may be used until the process ends
 
-// A child counts from zero.
-const int fork_handler = pthread_atfork(nullptr, nullptr, [] { new (&state) State; });
+// A child counts from zero, and has its parent's stacks. They are lost if another thread had the record.
+const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  auto ways = state.mutex.try_lock() ? std::move(state.own.ways) : std::map<std::string, Way>();
+  const unsigned monitor = state.own.stats.monitor;
+  new (&state) State;
+  state.own.ways = std::move(ways);
+  state.own.stats.monitor = monitor;
+});
 
 // With no memory, the record loses a line.
 template <typename Change>
