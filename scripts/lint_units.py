@@ -24,8 +24,9 @@ def main() -> None:
         part = Path(sources[0]).resolve().relative_to(build.parent.parent).parts[0]
         unit = folder / part / f"UnifiedSource{len(entries)}{Path(sources[0]).suffix}"
         unit.write_text("".join(f'#include "{source}"  // NOLINT(bugprone-suspicious-include)\n' for source in sources))
+        for_clang = re.sub("-ffat-lto-objects|-Wno-restrict", "", entry["command"])
         entries.append({"directory": entry["directory"], "file": str(unit),
-                        "command": entry["command"].replace(entry["file"], str(unit)).replace("-ffat-lto-objects", "")})
+                        "command": for_clang.replace(entry["file"], str(unit))})
     (folder / "compile_commands.json").write_text(json.dumps(entries))
     print(*sorted((entry["file"] for entry in entries), key=lambda unit: -Path(unit).stat().st_size), sep="\n")
 

@@ -47,7 +47,8 @@ enum {
   PINDOWN_BACKEND_TAKES_DMABUF = 1 << 4,
   /* The kernel keeps the pinned pages with this process when it forks or writes, as it does for verbs,
    * io_uring and VFIO (FOLL_LONGTERM). Otherwise, as with knem or vmsplice, a fork ends every region, and a
-   * region with no right to write is kept only in pages that are the process's own. */
+   * region with no right to write is kept only in shared mappings, and in pages that are the process's own.
+   */
   PINDOWN_BACKEND_LONG_TERM_PINS = 1 << 5
 };
 

@@ -1,5 +1,6 @@
 #include "rcache/plain_references.hpp"
 
+#include "notify/maps/mappings.hpp"
 #include "notify/maps/page_map.hpp"
 
 namespace pindown::detail {
@@ -14,9 +15,17 @@ bool unshare_pages(Range pages) noexcept {
   return true;
 }
 
-bool pages_are_unshared(Range pages) noexcept {
+// A write to a shared mapping copies nothing.
+bool no_write_copies(Range pages) noexcept {
   PageMap map;
-  return map.open() && map.none_shared(pages);
+  if (!map.open()) return false;
+  for (Mappings mappings; (pages.begin = map.first_shared(pages)) != pages.end;) {
+    const std::optional<Mapping> mapping = mappings.covering_in_full(pages);
+    if (!mapping || (mapping->backing != Backing::shared && mapping->backing != Backing::segment))
+      return false;
+    pages.begin = std::min(mapping->range.end, pages.end);
+  }
+  return true;
 }
 
 }  // namespace pindown::detail

@@ -12,6 +12,6 @@ inline constexpr const char* kPageMayBeCopied =
 // Before the pin: makes those that are present the process's own, as a write would. False if it cannot.
 bool unshare_pages(Range pages) noexcept;
 // After the pin, which may have brought more in.
-bool pages_are_unshared(Range pages) noexcept;
+bool no_write_copies(Range pages) noexcept;
 
 }  // namespace pindown::detail

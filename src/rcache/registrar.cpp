@@ -295,7 +295,7 @@ void Registrar::watch_and_pin(std::mutex& mutex, Region& region, const Plan& pla
   if (attempt.outcome.error == EFAULT && finds_a_driver()) return;
   if (refusal == &kUnmapped) attempt.obstacle = Obstacle::unmapped;
   if (attempt.outcome.error != 0 || !may_keep) return;
-  attempt.why_uncached = stays_shared || (may_share && !pages_are_unshared(region.range()))
+  attempt.why_uncached = stays_shared || (may_share && !no_write_copies(region.range()))
                              ? kPageMayBeCopied
                              : backend_.why_not_keep(region, region.entry->handle());
 }

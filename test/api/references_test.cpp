@@ -137,16 +137,16 @@ class PlainReferences : public testing::Test {
     piped.flags = 0;
     return piped;
   }
-  bool sends_a_new_byte() {
-    ++*pages.at();
-    const Registration held = cache.acquire(pages.span(0), kRead);
+  bool sends_a_new_byte(const Pages& from) {
+    ++*from.at();
+    const Registration held = cache.acquire(from.span(0), kRead);
     std::array<int, 2> ends{};
     char sent = 0;
     EXPECT_TRUE(pipe(ends.data()) == 0 &&
                 tee(static_cast<int>(reinterpret_cast<intptr_t>(held.handle())), ends[1], 1, 0) == 1 &&
                 read(ends[0], &sent, 1) == 1);
     std::ranges::for_each(ends, close);
-    return sent == *pages.at();
+    return sent == *from.at();
   }
 
   const Pages pages{1};
@@ -154,19 +154,33 @@ class PlainReferences : public testing::Test {
 };
 
 TEST_F(PlainReferences, WriteAfterAForkIsSent) {
-  EXPECT_TRUE(sends_a_new_byte());
+  EXPECT_TRUE(sends_a_new_byte(pages));
   EXPECT_EQ(hits(cache, pages.span(0), kRead), !kernel_is_before("5.14"));
   in_child([] {});
-  EXPECT_TRUE(sends_a_new_byte());
+  EXPECT_TRUE(sends_a_new_byte(pages));
 }
 
 TEST_F(PlainReferences, WriteToAPageThatWasSharedAtItsPinIsSent) {
   hits(cache, pages.span(0), kRead);  // the page of zeroes
-  EXPECT_TRUE(sends_a_new_byte());
+  EXPECT_TRUE(sends_a_new_byte(pages));
   cache.flush();
   in_child([] {});
   hits(cache, pages.span(0), kRead);  // it is still write-protected
-  EXPECT_TRUE(sends_a_new_byte());
+  EXPECT_TRUE(sends_a_new_byte(pages));
+}
+
+TEST_F(PlainReferences, SharedMappingIsKeptAndAPrivateOneOfTheSameFileIsNot) {
+  const int file = memfd_create("shared", 0);
+  ASSERT_EQ(ftruncate(file, kPage), 0);
+  const Pages shared(1, kReadWrite, MAP_SHARED, file);
+  const Pages copied(1, kReadWrite, MAP_PRIVATE, file);
+  *shared.at() = 1;
+  for (const Pages* mapping : {&shared, &copied}) {
+    hits(cache, mapping->all(), kRead);
+    EXPECT_EQ(hits(cache, mapping->all(), kRead), mapping == &shared);
+    EXPECT_TRUE(sends_a_new_byte(*mapping));
+  }
+  close(file);
 }
 
 TEST_F(WithRealPins, LongTermPinsOutlastAFork) {

@@ -57,10 +57,10 @@ bool PageMap::all_present(Range pages) const noexcept {
   return find(pages, [](uint64_t entry) { return (entry & kPresent) == 0; }) == pages.end;
 }
 
-bool PageMap::none_shared(Range pages) const noexcept {
+uintptr_t PageMap::first_shared(Range pages) const noexcept {
   return find(pages, [](uint64_t entry) {
-           return (entry & kPresent) != 0 && (entry & (kOfAFile | kExclusive)) != kExclusive;
-         }) == pages.end;
+    return (entry & kPresent) != 0 && (entry & (kOfAFile | kExclusive)) != kExclusive;
+  });
 }
 
 Range PageMap::first_written(Range pages) const noexcept {

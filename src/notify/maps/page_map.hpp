@@ -14,8 +14,8 @@ class PageMap {
   void close() noexcept { file_ = Descriptor(); }
 
   [[nodiscard]] bool all_present(Range pages) const noexcept;
-  // Whether each page that is present is anonymous, and mapped nowhere else.
-  [[nodiscard]] bool none_shared(Range pages) const noexcept;
+  // The lowest page that is present, and is a file's or is mapped elsewhere too. Else the range's end.
+  [[nodiscard]] uintptr_t first_shared(Range pages) const noexcept;
   // The lowest run of pages in the range that the process may have written.
   [[nodiscard]] Range first_written(Range pages) const noexcept;
 
