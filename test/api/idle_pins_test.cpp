@@ -171,6 +171,25 @@ TEST_F(MovingPages, BackendIsNotCalledWhereItDoesNotExpectThat) {
   EXPECT_EQ(mock.live(), 3U) << "where its callers may have a lock for it";
 }
 
+TEST_F(MovingPages, ChildThatUnpinForksKeepsTheStackThatItRunsOn) {
+  Cache cache(mock.backend());
+  hits(cache, pages.span(0));
+  mock.on_unpin = [&] {
+    std::array<volatile char, 32 << 10> locals;
+    for (volatile char& local : locals) local = 1;
+    in_child([&] {
+      MockBackend childs;
+      Cache own(childs.backend());
+      EXPECT_TRUE(kept(own, pages.span(2)));
+      pages.discard(2);
+      EXPECT_FALSE(hits(own, pages.span(2)));
+      EXPECT_TRUE(std::ranges::all_of(locals, [](char local) { return local == 1; }));
+    });
+  };
+  std::ignore = move();
+  EXPECT_EQ(mock.live(), 0U);
+}
+
 TEST(IdleHugetlbPins, ForkWorksThoughThePoolHasNoRoomForACopy) {
   constexpr size_t kHuge = 2 << 20;
   std::vector<char*> pool;

@@ -30,10 +30,10 @@ HookStack* new_stack() noexcept {
 
 Patcher& prepare() {
   if (table == nullptr) table = static_cast<bool*>(map_pages_wiped_on_fork(UINT16_MAX + 1));
-  if (pindown_hook_stacks == nullptr) pindown_hook_stacks = new_stack();
-  if (pindown_hook_stacks == nullptr) fail_to_map(page_size());
-  // In a child, the threads that had taken some did not come along.
-  for (HookStack* stack = pindown_hook_stacks; stack != nullptr; stack = stack->next) stack->is_taken = 0;
+  // A child leaves its parent's stacks alone. It may be running on one, and others hold dead frames.
+  HookStack* const stack = new_stack();
+  if (stack == nullptr) fail_to_map(page_size());
+  pindown_hook_stacks = stack;
   if (patcher == nullptr) patcher = new Patcher(table);
   patcher->forget_what_is_gone();
   return *patcher;
