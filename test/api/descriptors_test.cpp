@@ -16,10 +16,13 @@ int lowest_free_descriptor() {
   return fd;
 }
 
-// Puts an empty file of the program's in place of every descriptor from the first on.
+// Puts an empty file of the program's in place of every descriptor from the first on. It leaves no number
+// free meanwhile, since another thread might get that.
 void take_descriptors(int first) {
-  for (int fd = first; fd < first + kFiles; ++fd) close(fd);
-  for (int fd = first; fd < first + kFiles; ++fd) ASSERT_EQ(memfd_create("the program's", 0), fd);
+  int file = 0;
+  while (file < first + kFiles) ASSERT_GE(file = memfd_create("the program's", 0), 0);
+  for (int fd = first; fd < first + kFiles; ++fd) ASSERT_EQ(dup2(file, fd), fd);
+  close(file);
 }
 
 void expect_open_and_empty(int first) {
