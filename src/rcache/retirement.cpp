@@ -136,8 +136,9 @@ void Retirement::abandon(Region& region, bool watched, bool pinned) noexcept {
 void Retirement::unpin_if_idle_unlocking(CacheLock& lock, Region& region) noexcept {
   assert(region.state == State::retired && awaiting_barrier_.empty());
   if (lookup_.references().held(region)) return;
+  awaiting_release_.erase(awaiting_release_.iterator_to(region));
   Batch idle;
-  idle.regions.splice(idle.regions.end(), awaiting_release_, awaiting_release_.iterator_to(region));
+  idle.regions.push_back(region);
   unpin_unlocking(lock, idle);
 }
 
