@@ -2,6 +2,7 @@
 import json
 import re
 import shutil
+import signal
 
 from common import ALONE, BUILD, CONDA, OVER_OFI, PINDOWN, PROGRAMS, ROOT, Case
 
@@ -10,6 +11,10 @@ LINKED = f"ctypes.CDLL('{PROGRAMS}/libucp_linked.so').send_messages(None)"
 
 def by_name(path):
     return f"ctypes.CDLL('{PROGRAMS}/libucp_by_name.so').send_messages(b'{path}')"
+
+
+def python_running(*lines):
+    return "/usr/bin/python3", "-c", "\n".join(["import ctypes", *lines])
 
 
 class Attaching(Case):
@@ -23,7 +28,7 @@ class Attaching(Case):
         return [stack["way"] for stack in stats["stacks"]]
 
     def python(self, *lines, **env):
-        return self.served("/usr/bin/python3", "-c", "\n".join(["import ctypes", *lines]), **env)
+        return self.served(*python_running(*lines), **env)
 
     def wheel(self):
         """UCX 1.22, with names such as a wheel gives its libraries. Returns the path of its libucp."""
@@ -48,8 +53,11 @@ class Attaching(Case):
         wheel = by_name(self.wheel())
         env = {"UCX_MODULE_DIR": self.folder}  # the real modules would load the real names
         self.assertEqual(self.python(wheel, **env), ["plugin"])
-        self.assertEqual(self.python(LINKED, wheel, **env), ["plugin", "guard"])
         self.assertEqual(self.python(wheel, LINKED, PINDOWN_UCX="guard", **env), ["guard", "guard"])
+        stock = self.call(*python_running(LINKED, wheel), env={**ALONE, **env}, cwd=self.folder, status=None)
+        if "ucs_debug_initialized" in stock.stderr:
+            self.skipTest("even without pindown, this UCX aborts when a second copy is loaded after it")
+        self.assertEqual(self.python(LINKED, wheel, **env), ["plugin", "guard"])
 
     def test_where_no_code_may_be_changed(self):
         forbid = "ctypes.CDLL(None).prctl(65, 1, 0, 0, 0)"  # PR_SET_MDWE
@@ -82,6 +90,8 @@ for size in (1024, 256, 64, 16):
             self.assertEqual((stats["max_regions"], stats["max_bytes"]), limits)
 
     def test_spawned_ranks_get_pindown_and_its_settings(self):
+        if self.mpi(OVER_OFI, PROGRAMS / "spawner", pindown=None, status=None)[0].returncode == -signal.SIGSEGV:
+            self.skipTest("even without pindown, this mpirun crashes on the program's second spawn")
         done, ranks = self.mpi(OVER_OFI, "env", "PINDOWN_MAX_BYTES=5M", PROGRAMS / "spawner")
         self.assertEqual(sorted(done.stdout.splitlines()), ["<--> 5M", "<> 5M", "<a b> 5M"])
         self.assertEqual([rank["program"] for rank in ranks], ["spawner"] * 5)

@@ -1,6 +1,7 @@
 """The UCX and Open MPI plugins, as far as they go with no RDMA device."""
 import itertools
 import json
+import os
 import re
 import unittest
 
@@ -113,6 +114,8 @@ class Plugins(Case):
         self.assertRegex(done.stderr, r"\Apindown: rank 0 has made 10.. registrations, .* shared .*KEEP_SHARED.*\n\Z")
 
     def test_libfabric_gets_the_current_version_of_its_calls_on_an_old_glibc(self):
+        if os.confstr("CS_GNU_LIBC_VERSION") >= "glibc 2.38":
+            self.skipTest("what is built on glibc 2.38 or later does not load on 2.34")
         libc = self.conda("sysroot_linux-64-2.34")["LD_LIBRARY_PATH"].parent / "x86_64-conda-linux-gnu/sysroot/lib64"
         libfabric = self.conda("mpich-5.0")["LD_LIBRARY_PATH"]
         done = self.call(PINDOWN, "run", libc / "ld-linux-x86-64.so.2", "--library-path", f"{libc}:{libfabric}",

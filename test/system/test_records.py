@@ -18,7 +18,8 @@ class Records(Case):
         for how, source in (("raw", "changed_buffer"), ("syscall", "changed_buffer"),
                             ("punch", "a call on a shared file")):
             self.assertEqual(self.saved(CHANGER, how), ({source: 3}, 9), how)
-        self.assertEqual(self.saved(PROGRAMS / "ucp_user", **ALONE), ({"ucp_user": 4}, 11))
+        eager = {"UCX_RNDV_THRESH": "inf"}  # else a later UCX makes a request for the send as well
+        self.assertEqual(self.saved(PROGRAMS / "ucp_user", **ALONE, **eager), ({"ucp_user": 4}, 11))
         self.assertEqual(self.saved(PROGRAMS / "ucp_user", **ALONE, **self.conda("ucx-1.22"), PINDOWN_UCX="guard"),
                          ({"ucp_user": 4}, 4))
         self.assertEqual(self.saved(CHANGER, "raw", PINDOWN_MONITOR="uffd"), ({}, None))
