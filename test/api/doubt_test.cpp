@@ -1,4 +1,5 @@
 // What raises doubt, and what does not.
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <liburing.h>
 #include <sys/auxv.h>
@@ -109,6 +110,21 @@ TEST_F(Doubt, LibraryThatWasDeletedBeforeItsScan) {
     const Cache cache(mock.backend(), {PINDOWN_MONITOR_HYBRID});
     ASSERT_NE(pindown_doubt(), nullptr);
     EXPECT_NE(std::string(pindown_doubt()).find(copy), std::string::npos);
+  });
+}
+
+// As after an upgrade, or when the process has become a user who may not read it.
+TEST_F(Doubt, NoneForOurOwnLibraryWithoutItsFile) {
+  in_child([] {
+    const std::string copy = std::filesystem::temp_directory_path() / ("pindown-" + std::to_string(getpid()));
+    Dl_info ours{};
+    ASSERT_NE(dladdr(dlsym(RTLD_DEFAULT, "pindown_doubt"), &ours), 0);
+    std::filesystem::copy(ours.dli_fname, copy);
+    EXPECT_NE(dlopen(copy.c_str(), RTLD_NOW), nullptr);
+    unlink(copy.c_str());
+    MockBackend mock;
+    const Cache cache(mock.backend(), {PINDOWN_MONITOR_HYBRID});
+    EXPECT_STREQ(pindown_doubt(), nullptr);
   });
 }
 

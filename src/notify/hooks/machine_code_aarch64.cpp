@@ -12,7 +12,9 @@ extern const uint8_t pindown_stub[], pindown_stub_made[], pindown_stub_plain[], 
 // Go keeps its frame pointer. `stub` fills in the branches.
 //
 // The entry gets the address after the site in x17, and says in x16 whether the call has been made.
-asm(R"(
+asm(".macro pindown_own_call\n" PINDOWN_MARKED("svc 0") R"(
+  .endm
+
   .pushsection .rodata
   .balign 4
 pindown_stub:
@@ -85,7 +87,7 @@ pindown_hook_entry:
   mov x2, x19
   mov x3, 8
   mov x8, 135
-  svc 0
+  pindown_own_call
 2:
   adrp x1, pindown_hook_stacks
   ldr x1, [x1, :lo12:pindown_hook_stacks]
@@ -100,7 +102,7 @@ pindown_hook_entry:
   ldar x1, [x1]
   cbnz x1, 3b
   mov x8, 124  // sched_yield, while the holder of the last stack adds one
-  svc 0
+  pindown_own_call
   b 2b
 4:
   sub sp, x1, 4096
@@ -122,7 +124,7 @@ pindown_hook_entry:
   mov x2, 0
   mov x3, 8
   mov x8, 135
-  svc 0
+  pindown_own_call
 5:
   ldp x17, x2, [sp, 80]
   msr nzcv, x2

@@ -15,7 +15,9 @@ extern const uint8_t pindown_stub[], pindown_stub_own_call[], pindown_stub_words
 //
 // The entry gets the address after the site in rcx, and in r11 that of an instruction which makes the call.
 // It leaves the red zone alone, and uses 96 bytes below that.
-asm(R"(
+asm(".macro pindown_own_call\n" PINDOWN_MARKED("syscall") R"(
+  .endm
+
   .pushsection .rodata
 pindown_stub:
   movzwl %ax, %ecx
@@ -81,7 +83,7 @@ pindown_hook_entry:
   mov %rbx, %rdx
   mov $8, %r10d
   mov $14, %eax
-  syscall
+  pindown_own_call
 2:
   mov pindown_hook_stacks(%rip), %rsi
 3:
@@ -93,7 +95,7 @@ pindown_hook_entry:
   test %rsi, %rsi
   jnz 3b
   mov $24, %eax  # sched_yield, while the holder of the last stack adds one
-  syscall
+  pindown_own_call
   jmp 2b
 4:
   lea -4096(%rsi), %rsp
@@ -121,7 +123,7 @@ pindown_hook_entry:
   mov %rsp, %rsi
   mov $8, %r10d
   mov $14, %eax
-  syscall
+  pindown_own_call
   test %r8b, %r8b
   jz 5f
   mov 88(%rsp), %rcx
