@@ -14,7 +14,7 @@ def main() -> None:
     seen: set[str] = set()
     entries: list[dict[str, str]] = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        compiled = Path(entry["file"])
+        compiled = Path(entry["file"]).resolve()
         joined = compiled.is_relative_to(build)
         sources = re.findall(r'#include "(.+)"', compiled.read_text()) if joined else [str(compiled)]
         sources = [source for source in sources if source not in seen]
