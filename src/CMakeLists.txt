@@ -112,8 +112,10 @@ add_library(pindown::pindown ALIAS pindown)
 target_link_libraries(pindown PRIVATE pindown_objects)
 target_include_directories(pindown PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 # nodelete: hooks jump into the library for good. now: a hook must not enter the dynamic linker.
+# separate-code: a constant among the code may look like a system call.
 target_link_options(pindown PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libpindown.map LINKER:-z,nodelete LINKER:-z,now)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libpindown.map LINKER:-z,nodelete LINKER:-z,now
+  LINKER:-z,separate-code)
 carry_libstdcxx(pindown)
 set_target_properties(pindown PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libpindown.map)
