@@ -1,6 +1,7 @@
 #include "device/gpu_drivers.hpp"
 
 #include <link.h>
+#include <pthread.h>
 
 #include <atomic>
 #include <climits>
@@ -19,6 +20,15 @@ constinit std::array<Vendor, 3> vendors{
     {{"libcuda.so", open_cuda}, {"libhsa-runtime64.so", open_rocm}, {"libze_loader.so", open_level_zero}}};
 std::atomic<unsigned> known;
 std::atomic<uint64_t> loads_at_last_look;
+
+// A thread that did not come along may hold a driver's lock. So a child, like a new process, asks none until
+// it meets memory that is not the host's.
+void forget_drivers() {
+  for (Vendor& vendor : vendors) vendor.driver = nullptr;
+  known = 0;
+  loads_at_last_look = 0;
+}
+const int fork_handler = pthread_atfork(nullptr, nullptr, forget_drivers);
 
 uint64_t loads_so_far() {
   uint64_t loads = 0;

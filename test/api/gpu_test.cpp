@@ -249,6 +249,20 @@ TEST_F(Cuda, ProgramThatAcquiresOnlyHostMemoryNeverAsksTheDriver) {
   EXPECT_EQ(queries, 0);
 }
 
+// A thread that did not come along may hold the driver's lock.
+TEST_F(Cuda, ForkedChildThatAcquiresOnlyHostMemoryNeverAsksTheDriver) {
+  const StandInGpu gpu;
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  long& queries = *static_cast<long*>(dlsym(library, "stand_in_queries"));
+  ASSERT_EQ(cache.acquire(gpu.allocate(kMiB), kWrite).memory(), PINDOWN_MEMORY_CUDA);
+  in_child([&] {
+    queries = 0;
+    hits(cache, Pages(1).all());
+    EXPECT_EQ(queries, 0);
+    EXPECT_EQ(cache.acquire(gpu.allocate(kMiB), kWrite).memory(), PINDOWN_MEMORY_CUDA);
+  });
+}
+
 // A memfd stands for a dmabuf.
 int make_dmabuf(size_t size) {
   const int file = memfd_create("dmabuf", 0);
